@@ -1,0 +1,1 @@
+"""Benchmarks against other libraries; README.md describes them."""
