@@ -1,0 +1,38 @@
+from libc.stdint cimport uint8_t, uint32_t, uint64_t
+
+from hashfold._native cimport Arena, Cells
+
+
+cdef enum:
+    N_SHARDS = 256
+
+cdef struct KeyShape:
+    int width  # words in a key
+    int n_texts  # text cells, which come first
+    uint64_t seed
+    size_t sparse_slots  # an index smaller than this is kept nearly empty
+
+cdef struct KeyTable:
+    # Ids count from 1, in first-seen order. Id 0 means "no group".
+    const KeyShape* shape
+    uint64_t* keys  # the owner keeps room here for every key that it assigns
+    uint32_t* slots
+    size_t mask
+    uint32_t count
+    uint32_t indexed  # keys up to this id are in `slots`
+    size_t direct_size  # if not 0, every key is below it and is its own slot
+    bint ascending  # each key so far was new or the latest, so no index has been needed
+
+cdef bint in_runs(const Cells* keys, int width, int n) noexcept nogil
+cdef bint assign_ids(
+    KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
+) noexcept nogil
+cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil
+cdef void drop_index(KeyTable* table) noexcept nogil
+cdef void find_ids(const KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil
+cdef void choose_shards(
+    const KeyShape* shape, const Cells* keys, int n, uint8_t* shards
+) noexcept nogil
+cdef void find_in_shards(
+    const KeyTable** tables, const Cells* keys, int n, uint8_t* shards, uint32_t* ids
+) noexcept nogil

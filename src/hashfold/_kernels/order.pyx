@@ -1,0 +1,132 @@
+"""Finds given places in the sorted order of each group's values, without sorting them."""
+
+from libc.stdint cimport int64_t, uint64_t
+from libc.stdlib cimport free
+
+from hashfold._crew cimport run_tasks
+from hashfold._kernels.kernel cimport Kernel, Options, rank_of
+from hashfold._native cimport ALL_ONES, allocate, mix, share
+
+import os
+
+import numpy as np
+
+cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
+
+cdef struct Job:
+    Options options
+    const int64_t* offsets
+    const uint64_t* words
+    const int64_t* places
+    uint64_t* lower
+    uint64_t* upper
+    int64_t n_groups, n_tasks
+    bint failed
+
+
+cdef inline size_t move_below(uint64_t* ranks, size_t n, uint64_t bound) noexcept nogil:
+    """Bring the ranks below `bound` to the front, with no branch to mispredict."""
+    cdef size_t i, n_below = 0
+    cdef uint64_t rank
+    for i in range(n):
+        rank = ranks[i]
+        ranks[i] = ranks[n_below]
+        ranks[n_below] = rank
+        n_below += rank < bound
+    return n_below
+
+
+cdef void select(
+    uint64_t* ranks, size_t n, size_t place, uint64_t* lower, uint64_t* upper
+) noexcept nogil:
+    """Quickselect. `upper` gets the next rank in order, and holds the greatest on entry."""
+    cdef uint64_t a, b, pivot, random = seed
+    cdef size_t i, j, n_below
+    while n > 12:
+        random = mix(random + n, 0x9E3779B97F4A7C15ULL)
+        a, b, pivot = ranks[random % n], ranks[(random >> 21) % n], ranks[(random >> 42) % n]
+        pivot = max(min(a, b), min(max(a, b), pivot))
+        n_below = move_below(ranks, n, pivot)
+        if place < n_below:
+            n, upper[0] = n_below, pivot
+            continue
+        if n_below == 0:
+            n_below = move_below(ranks, n, pivot + 1)
+            if place < n_below:
+                lower[0] = pivot
+                for i in range(place + 1, n):
+                    upper[0] = min(upper[0], ranks[i])
+                return
+        ranks += n_below
+        n -= n_below
+        place -= n_below
+    for i in range(n):
+        n_below = 0
+        for j in range(n):
+            n_below += ranks[j] < ranks[i] + (j < i)
+        lower[0] = ranks[i] if n_below == place else lower[0]
+        upper[0] = ranks[i] if n_below == place + 1 else upper[0]
+
+
+cdef void select_groups(void* context, int64_t task) noexcept nogil:
+    cdef Job* job = <Job*>context
+    cdef Options options = job.options
+    cdef int64_t group, first = share(job.n_groups, task, job.n_tasks)
+    cdef int64_t stop = share(job.n_groups, task + 1, job.n_tasks)
+    cdef size_t i, n = 0
+    cdef const uint64_t* words
+    cdef uint64_t greatest
+    for group in range(first, stop):
+        n = max(n, <size_t>(job.offsets[group + 1] - job.offsets[group]))
+    cdef uint64_t* ranks = <uint64_t*>allocate(8 * n)
+    if ranks == NULL:
+        job.failed = True
+        return
+    for group in range(first, stop):
+        words, n = job.words + job.offsets[group], job.offsets[group + 1] - job.offsets[group]
+        greatest = 0
+        for i in range(n):
+            ranks[i] = rank_of(&options, words[i])
+            greatest = max(greatest, ranks[i])
+        job.lower[group] = job.upper[group] = greatest
+        if greatest == ALL_ONES:
+            if options.kind_a == b"f" or options.kind_a == b"M":
+                continue  # NaN or NaT
+            n = move_below(ranks, n, ALL_ONES)  # so that adding 1 to a rank cannot wrap
+        if <size_t>job.places[group] < n:
+            select(ranks, n, job.places[group], job.lower + group, job.upper + group)
+    free(ranks)
+
+
+def neighbours(
+    Kernel ranking, const int64_t[::1] offsets, const uint64_t[::1] words,
+    const int64_t[::1] places, int threads,
+):
+    """The ranks at `places` and just after them, group by group; that of NaN if there is one."""
+    result = np.zeros((2, len(places)), np.uint64)
+    if len(words) == 0:
+        return result
+    cdef uint64_t[:, ::1] found = result
+    cdef Job job = Job(
+        ranking.loops.options, &offsets[0], &words[0], &places[0], &found[0, 0], &found[1, 0],
+        len(places), min(len(places), 16 * threads), False,
+    )
+    with nogil:
+        run_tasks(select_groups, &job, job.n_tasks, threads)
+    if job.failed:
+        raise MemoryError("out of memory for a quantile")
+    return result
+
+
+def first_greatest(const int64_t[::1] offsets, const int64_t[:] counts):
+    """The row of each group's greatest count, the first on a tie; -1 for an empty group."""
+    result = np.empty(len(offsets) - 1, np.int64)
+    cdef int64_t[::1] rows = result
+    cdef int64_t group, row, best, greatest
+    for group in range(len(rows)):
+        best, greatest = -1, 0
+        for row in range(offsets[group], offsets[group + 1]):
+            best = row if counts[row] > greatest else best
+            greatest = max(greatest, counts[row])
+        rows[group] = best
+    return result

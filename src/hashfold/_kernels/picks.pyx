@@ -1,0 +1,102 @@
+"""Folds that keep one number: the least, the greatest, the first or the last."""
+
+from libc.stdint cimport int64_t, uint64_t
+
+from hashfold._kernels.kernel cimport Options, rank_of, rank_of_float, rank_of_integer
+from hashfold._native cimport ALL_ONES, QUIET_NAN, SIGN
+
+import numpy as np
+
+
+cdef struct FloatExtreme:
+    uint64_t rank
+cdef struct IntExtreme:
+    uint64_t rank, seen
+cdef struct Best:  # b, from the first row where a ranks highest
+    uint64_t rank, value, seen
+cdef struct First:
+    uint64_t value, seen
+cdef struct Last:
+    uint64_t value, seen
+
+ctypedef fused State:
+    FloatExtreme
+    IntExtreme
+    Best
+    First
+    Last
+
+
+cdef inline void join(State* state, State* later, const Options* options) noexcept nogil:
+    cdef uint64_t replace  # a mask: in small groups a branch would often be mispredicted
+    if State is Best:
+        replace = -(later.seen & (<uint64_t>(later.rank > state.rank) | state.seen ^ 1))
+    elif State is First:
+        replace = state.seen - 1
+    elif State is Last:
+        replace = -later.seen
+    if State is Best or State is First or State is Last:
+        state.value ^= (state.value ^ later.value) & replace
+    if State is Best or State is FloatExtreme or State is IntExtreme:
+        state.rank = max(state.rank, later.rank)
+    if State is not FloatExtreme:
+        state.seen |= later.seen
+
+
+cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* options) noexcept nogil:
+    cdef State one
+    if State is FloatExtreme:
+        one = FloatExtreme(rank_of_float(options, a))
+    elif State is IntExtreme:
+        one = IntExtreme(rank_of_integer(options, a), 1)
+    elif State is Best:
+        one = Best(rank_of(options, a), b, 1)
+    else:
+        one.value, one.seen = a, 1
+    join(state, &one, options)
+
+
+include "loops.pxi"
+
+
+def extreme(str kind, bint least):
+    if kind == "f":
+        return kernel_for(<FloatExtreme*>NULL, kind, least)
+    return kernel_for(<IntExtreme*>NULL, kind, least)
+
+
+def best(str kinds, bint least):
+    return kernel_for(<Best*>NULL, kinds, least)
+
+
+def end(bint first):
+    if first:
+        return kernel_for(<First*>NULL, "u", False)
+    return kernel_for(<Last*>NULL, "u", False)
+
+
+def to_ranks(Kernel kernel, const uint64_t[:] words):
+    cdef Options options = kernel.loops.options
+    result = np.empty(len(words), np.uint64)
+    cdef uint64_t[::1] ranks = result
+    cdef Py_ssize_t i
+    for i in range(len(words)):
+        ranks[i] = rank_of(&options, words[i])
+    return result
+
+
+def from_ranks(Kernel kernel, const uint64_t[:] ranks):
+    cdef Options options = kernel.loops.options
+    result = np.empty(len(ranks), np.uint64)
+    cdef uint64_t[::1] words = result
+    cdef uint64_t word, bias = options.kind_a == b"M" and not options.flip
+    cdef Py_ssize_t i
+    if options.kind_a == b"f":
+        for i in range(len(ranks)):
+            word = ranks[i] ^ options.flip
+            word ^= <uint64_t>(<int64_t>~word >> 63) | SIGN
+            words[i] = QUIET_NAN if ranks[i] == ALL_ONES else word
+    else:
+        for i in range(len(ranks)):
+            words[i] = (ranks[i] ^ rank_of_integer(&options, bias)) + bias
+    return result

@@ -1,0 +1,165 @@
+"""Counts, sums, means, products, and logic."""
+
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from hashfold._kernels.kernel cimport Options, to_double
+from hashfold._native cimport SIGN, as_float
+
+
+cdef struct Count:
+    int64_t count
+cdef struct FloatSum:
+    double total
+cdef struct FloatMean:
+    double total
+    int64_t count
+cdef struct IntSum:  # 128 bits, so that no partial total overflows
+    uint64_t low, high
+cdef struct IntMean:
+    uint64_t low, high
+    int64_t count
+cdef struct TimeMean:
+    uint64_t low, high
+    int64_t count, nats
+cdef struct WeightedMean:
+    double total, weight
+    int64_t count
+cdef struct FloatProduct:
+    double product
+    int64_t count
+cdef struct IntProduct:
+    uint64_t excess  # the size of the nonzero factors, less 1
+    uint32_t negative
+    uint32_t flags
+cdef struct Truth:  # whether any value is true; flipped, whether any is false
+    uint64_t found
+cdef struct BitOr:  # flipped, the complement of `and`
+    uint64_t bits, seen
+cdef struct BitXor:
+    uint64_t bits, seen
+
+cpdef enum:
+    HAS_ZERO = 1
+    TOO_LARGE = 2
+
+ctypedef fused State:
+    Count
+    FloatSum
+    FloatMean
+    IntSum
+    IntMean
+    TimeMean
+    WeightedMean
+    FloatProduct
+    IntProduct
+    Truth
+    BitOr
+    BitXor
+
+
+cdef inline void join(State* state, State* later, const Options* options) noexcept nogil:
+    cdef uint64_t x, y
+    if State is FloatSum or State is FloatMean or State is WeightedMean:
+        state.total += later.total
+    if State is IntSum or State is IntMean or State is TimeMean:
+        x = state.low + later.low
+        state.high += later.high + (x < later.low)
+        state.low = x
+    if State is TimeMean:
+        state.nats += later.nats
+    elif State is WeightedMean:
+        state.weight += later.weight
+    elif State is FloatProduct:
+        if later.count:
+            state.product = state.product * later.product if state.count else later.product
+    elif State is IntProduct:
+        x, y = state.excess + 1, later.excess + 1
+        state.flags |= later.flags
+        state.negative ^= later.negative
+        if state.flags == 0:
+            if (x | y) >> 32 and x > <uint64_t>-1 // y:
+                state.flags = TOO_LARGE
+            else:
+                state.excess = x * y - 1
+    elif State is Truth:
+        state.found |= later.found
+    elif State is BitOr:
+        state.bits |= later.bits
+        state.seen |= later.seen
+    elif State is BitXor:
+        state.bits ^= later.bits
+        state.seen |= later.seen
+    if (
+        State is Count or State is FloatMean or State is IntMean or State is TimeMean
+        or State is WeightedMean or State is FloatProduct
+    ):
+        state.count += later.count
+
+
+cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* options) noexcept nogil:
+    cdef State one  # the state of this row alone
+    cdef uint64_t sign = -(a >> 63) if options.kind_a != b"u" else 0
+    if State is Count:
+        one = Count(1)
+    elif State is FloatSum:
+        one = FloatSum(as_float(a))
+    elif State is FloatMean:
+        one = FloatMean(as_float(a), 1)
+    elif State is IntSum:
+        one = IntSum(a, sign)
+    elif State is IntMean:
+        one = IntMean(a, sign, 1)
+    elif State is TimeMean:
+        one = TimeMean(a, sign, 1, a == SIGN)
+    elif State is WeightedMean:
+        one = WeightedMean(0, to_double(options.kind_b, b), 1)
+        one.total = one.weight * to_double(options.kind_a, a)
+    elif State is FloatProduct:
+        one = FloatProduct(as_float(a), 1)
+    elif State is IntProduct:
+        one = IntProduct((a ^ sign) - sign - (a != 0), sign & 1, HAS_ZERO * (a == 0))
+    elif State is Truth:
+        one = Truth(((a << 1 if options.kind_a == b"f" else a) != 0) ^ options.flip & 1)
+    else:
+        one.bits, one.seen = a ^ options.flip, 1
+    join(state, &one, options)
+
+
+include "loops.pxi"
+
+
+def count():
+    return kernel_for(<Count*>NULL, "", False)
+
+
+def total(str kind, bint counted):
+    if kind == "M":
+        return kernel_for(<TimeMean*>NULL, kind, False)
+    if kind == "f":
+        if counted:
+            return kernel_for(<FloatMean*>NULL, kind, False)
+        return kernel_for(<FloatSum*>NULL, kind, False)
+    if counted:
+        return kernel_for(<IntMean*>NULL, kind, False)
+    return kernel_for(<IntSum*>NULL, kind, False)
+
+
+def weighted_mean(str kinds):
+    return kernel_for(<WeightedMean*>NULL, kinds, False)
+
+
+def product(str kind):
+    if kind == "f":
+        return kernel_for(<FloatProduct*>NULL, kind, False)
+    return kernel_for(<IntProduct*>NULL, kind, False)
+
+
+def truth(str kind, bint flip):
+    return kernel_for(<Truth*>NULL, kind, flip)
+
+
+def bits(str operation):
+    if operation == "xor":
+        return kernel_for(<BitXor*>NULL, "u", False)
+    cdef bint flip = operation == "and"
+    return kernel_for(<BitOr*>NULL, "u", flip)

@@ -1,0 +1,195 @@
+"""Key columns to packed words, and back."""
+
+from libc.stdint cimport INT64_MAX, INT64_MIN, uint16_t, uint32_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport memcpy, memset
+
+from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, text_size
+from hashfold._source cimport Source, read_cells
+
+
+cdef class Layout:
+    """How key columns are packed. `fields` holds a tuple in the order of `Field` for each."""
+
+    def __cinit__(self, fields, int width, int n_texts, size_t direct_size, extents):
+        cdef Field* field
+        self.packing = Packing(<Field*>calloc(len(fields), sizeof(Field)), len(fields), width)
+        if self.packing.fields == NULL:
+            raise MemoryError
+        for i, (kind, word, shift, bits, base, flag_word, flag_shift) in enumerate(fields):
+            field = self.packing.fields + <int>i
+            field[0] = Field(ord(kind), word, shift, bits, base % 2**64, flag_word, flag_shift)
+        self.n_texts, self.direct_size, self.extents = n_texts, direct_size, extents
+
+    def __dealloc__(self):
+        free(self.packing.fields)
+
+    @property
+    def width(self):
+        return self.packing.width
+
+
+cdef inline uint64_t too_wide(const Field* field) noexcept nogil:
+    return 0 if field.bits == 64 else ALL_ONES << field.bits
+
+
+cdef uint64_t number_rows(
+    const Field* field, const Cells* cells, int n, uint64_t* codes
+) noexcept nogil:
+    """Turn each cell into the number that its field stores. Returns them all, ored."""
+    cdef const uint64_t* values = cells.values
+    cdef uint64_t size, seen = 0, base = field.base
+    cdef size_t i
+    if field.kind == b"f":
+        for i in range(<size_t>n):
+            codes[i] = canonical_float(values[i])
+    elif field.kind == b"s":
+        for i in range(<size_t>n):
+            size = values[2 * i + 1] >> 56
+            codes[i] = values[2 * i] << 3 | size | -<uint64_t>(size > 7)
+            seen |= codes[i]
+    else:
+        for i in range(<size_t>n):
+            codes[i] = values[i] - base
+            seen |= codes[i]
+    if cells.missing != NULL:
+        seen = 0
+        for i in range(<size_t>n):
+            codes[i] &= <uint64_t>cells.missing[i] - 1
+            seen |= codes[i]
+    return seen
+
+
+cdef inline void place(
+    const uint64_t* codes, int n, int shift, uint64_t* words, size_t width
+) noexcept nogil:
+    cdef size_t i
+    if width == 1:  # a constant stride lets the compiler use vectors
+        for i in range(<size_t>n):
+            words[i] |= codes[i] << shift
+    else:
+        for i in range(<size_t>n):
+            words[i * width] |= codes[i] << shift
+
+
+cdef bint encode_keys(
+    const Packing* packing, const Reader** readers, int64_t start, int n, uint64_t* words,
+    Arena* arena, Cells* keys, uint8_t* misfits,
+) noexcept nogil:
+    """Point `keys` at the packed keys of `n` rows. False if one does not fit the layout.
+
+    A look-up passes `misfits`, in which such rows are flagged instead.
+    """
+    cdef uint64_t[2 * BATCH] buffer
+    cdef uint64_t[BATCH] numbers
+    cdef uint8_t[BATCH] flags
+    cdef const Field* field = packing.fields
+    cdef size_t i, width = packing.width
+    cdef uint64_t keep, overflow
+    cdef uint64_t* codes = numbers
+    cdef Cells cells
+    cdef int column
+    # A key that is one field and nothing else is written once, or not at all.
+    cdef bint alone = packing.n_fields == 1 and field.flag_word < 0
+    keys[0] = Cells(words, width, NULL, 0, False)
+    if alone:
+        codes = words
+    else:
+        memset(words, 0, 8 * n * width)
+
+    for column in range(packing.n_fields):
+        field = packing.fields + column
+        alone &= field.kind == b"T" or field.kind == b"i" and field.bits == 64
+        read_cells(readers[column], start, n, words if alone else buffer, flags, arena, &cells)
+        if cells.missing != NULL and field.flag_word >= 0:
+            for i in range(<size_t>n):
+                words[i * width + field.flag_word] |= <uint64_t>flags[i] << field.flag_shift
+        elif cells.missing != NULL:
+            if misfits == NULL:
+                return False
+            for i in range(<size_t>n):
+                misfits[i] |= flags[i]
+
+        if field.kind == b"T":
+            keys.has_long |= cells.has_long
+        if alone:
+            keys.values = cells.values
+        elif field.kind == b"T":
+            for i in range(<size_t>n):
+                keep = ALL_ONES if cells.missing == NULL else <uint64_t>flags[i] - 1
+                words[i * width + field.word] = cells.values[2 * i] & keep
+                words[i * width + field.word + 1] = cells.values[2 * i + 1] & keep
+        else:
+            overflow = too_wide(field)
+            if number_rows(field, &cells, n, codes) & overflow:
+                if misfits == NULL:
+                    return False
+                for i in range(<size_t>n):
+                    misfits[i] |= codes[i] & overflow != 0
+                    codes[i] &= ~overflow
+            if codes != words:
+                place(codes, n, field.shift, words + field.word, width)
+    return True
+
+
+cdef void decode_keys(
+    const Field* field, const uint64_t* keys, size_t width, int n, char* out, size_t itemsize,
+    uint8_t* missing,
+) noexcept nogil:
+    """Write one column of `n` keys, as text cells or as numbers of `itemsize` bytes."""
+    cdef uint64_t[BATCH] narrow
+    cdef uint64_t* values = <uint64_t*>out if itemsize >= 8 else narrow
+    cdef uint64_t code, mask = ~too_wide(field), base = field.base
+    cdef int shift = field.shift
+    cdef size_t i
+    if field.flag_word >= 0:
+        for i in range(<size_t>n):
+            missing[i] = keys[i * width + field.flag_word] >> field.flag_shift & 1
+    keys += field.word
+    if field.kind == b"T":
+        for i in range(<size_t>n):
+            memcpy(values + 2 * i, keys + i * width, 16)
+    elif field.kind == b"s":
+        for i in range(<size_t>n):
+            code = keys[i * width] >> shift & mask
+            values[2 * i], values[2 * i + 1] = code >> 3, (code & 7) << 56
+    else:
+        for i in range(<size_t>n):
+            values[i] = (keys[i * width] >> shift & mask) + base
+    if itemsize == 4:
+        for i in range(<size_t>n):
+            (<uint32_t*>out)[i] = narrow[i]
+    elif itemsize == 2:
+        for i in range(<size_t>n):
+            (<uint16_t*>out)[i] = narrow[i]
+    elif itemsize == 1:
+        for i in range(<size_t>n):
+            out[i] = narrow[i]
+
+
+def measure(Source source, int64_t start, int n_samples):
+    """Sample a column from `start` on: `(least, greatest, any missing)`, of sizes for text.
+
+    The batch at `start` is read whole, so a layout made for the answer always makes progress.
+    """
+    cdef uint64_t[2 * BATCH] words
+    cdef uint8_t[BATCH] flags
+    cdef Arena arena = Arena(NULL, 0, 0, NULL, False)
+    cdef Cells cells
+    cdef int64_t row, value, least = INT64_MAX, greatest = INT64_MIN
+    cdef int64_t spare = max(source.length - start - 32, 0)
+    cdef int i, n, sample
+    cdef bint any_missing = False
+    for sample in range(n_samples + 1):
+        row = start + <int64_t>(<double>spare * sample / max(n_samples, 1))
+        n = min(source.length - row, 32 if sample else BATCH)
+        if n <= 0:
+            break
+        read_cells(&source.reader, row, n, words, flags, &arena, &cells)
+        any_missing |= cells.missing != NULL
+        for i in range(n):
+            if cells.missing == NULL or not flags[i]:
+                value = text_size(cells.values + 2 * i) if cells.stride == 2 else cells.values[i]
+                least, greatest = min(least, value), max(greatest, value)
+    arena_clear(&arena)
+    return least, greatest, any_missing

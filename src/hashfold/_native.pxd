@@ -1,0 +1,202 @@
+# What every compiled module needs: intrinsics, memory, and text as two words.
+
+from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcmp, memcpy
+
+
+cdef extern from *:
+    """
+    #include <stdint.h>
+    #ifdef _MSC_VER
+    #include <intrin.h>
+    #define hf_swap_bytes _byteswap_uint64
+    #ifdef _M_ARM64
+    #define hf_prefetch(p) __prefetch(p)
+    #else
+    #define hf_prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
+    #endif
+    #define hf_prefetch_write hf_prefetch
+    static inline uint64_t hf_mix(uint64_t a, uint64_t b) { return a * b ^ __umulh(a, b); }
+    #else
+    #define hf_swap_bytes __builtin_bswap64
+    #define hf_prefetch(p) __builtin_prefetch(p)
+    #define hf_prefetch_write(p) __builtin_prefetch(p, 1)
+    static inline uint64_t hf_mix(uint64_t a, uint64_t b) {
+        __uint128_t product = (__uint128_t)a * b;
+        return (uint64_t)product ^ (uint64_t)(product >> 64);
+    }
+    #endif
+    #ifdef __linux__
+    #include <sys/mman.h>
+    #define hf_want_huge_pages(p, n) madvise((void *)((uintptr_t)(p) & ~4095ULL), n, MADV_HUGEPAGE)
+    #else
+    #define hf_want_huge_pages(p, n) 0
+    #endif
+    """
+    uint64_t swap_bytes "hf_swap_bytes"(uint64_t) nogil
+    void prefetch "hf_prefetch"(const void*) nogil
+    void prefetch_write "hf_prefetch_write"(const void*) nogil
+    uint64_t mix "hf_mix"(uint64_t, uint64_t) nogil  # the halves of the 128-bit product, xored
+    int want_huge_pages "hf_want_huge_pages"(void*, size_t) nogil
+
+    const bint COLLIDE "HASHFOLD_COLLIDE"
+    const uint64_t SIGN "(1ULL << 63)"
+    const uint64_t ALL_ONES "(~0ULL)"
+    const uint64_t QUIET_NAN "(0x7FF8ULL << 48)"
+    const uint64_t LONG_TEXT "(0xFFULL << 56)"
+
+cdef extern from "xxhash.h":
+    uint64_t XXH3_64bits(const void*, size_t) nogil
+
+cdef enum:
+    BATCH = 512  # rows handled at a time, so that every step's output stays in the L1 cache
+    SHORT_TEXT = 15
+
+
+cdef inline double as_float(uint64_t word) noexcept nogil:
+    cdef double value
+    memcpy(&value, &word, 8)
+    return value
+
+
+cdef inline uint64_t as_word(double value) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, &value, 8)
+    return word
+
+
+cdef inline uint64_t canonical_float(uint64_t word) noexcept nogil:
+    """One word for both zeros, and one for every NaN."""
+    cdef double value = as_float(word) + 0.0
+    return as_word(value) if value == value else QUIET_NAN
+
+
+cdef inline void* allocate(size_t size) noexcept nogil:
+    cdef void* memory = malloc(size + 1)
+    if memory != NULL and size >= 4 << 20:
+        want_huge_pages(memory, size)
+    return memory
+
+
+cdef struct Arena:
+    # Memory that is freed all at once. All zeros is an empty arena.
+    char* next
+    size_t left
+    size_t held
+    void* blocks
+    bint failed
+
+
+cdef inline void* arena_take(Arena* arena, size_t size) noexcept nogil:
+    cdef size_t block_size
+    cdef void** block
+    size = (size + 7) & ~<size_t>7
+    if size > arena.left or arena.next == NULL:
+        block_size = max(size, min(arena.held // 2, <size_t>32 << 20), <size_t>2048)
+        block = <void**>allocate(block_size + 8)
+        if block == NULL:
+            arena.failed = True
+            return NULL
+        block[0] = arena.blocks
+        arena.blocks = block
+        arena.next = <char*>block + 8
+        arena.left = block_size
+        arena.held += block_size
+    arena.next += size
+    arena.left -= size
+    return arena.next - size
+
+
+cdef inline void arena_clear(Arena* arena) noexcept nogil:
+    cdef void* block
+    while arena.blocks != NULL:
+        block = arena.blocks
+        arena.blocks = (<void**>block)[0]
+        free(block)
+    arena.next = NULL
+    arena.left = arena.held = 0
+
+
+# A text cell is two words. Up to 15 bytes lie in the cell, with their number in its last byte.
+# Longer text is (hash << 32 | size, LONG_TEXT | address).
+
+cdef inline bint is_long(const uint64_t* cell) noexcept nogil:
+    return cell[1] >= LONG_TEXT
+
+
+cdef inline size_t text_size(const uint64_t* cell) noexcept nogil:
+    return cell[0] & 0xFFFFFFFFU if is_long(cell) else cell[1] >> 56
+
+
+cdef inline const char* text_bytes(const uint64_t* cell) noexcept nogil:
+    return <const char*><size_t>(cell[1] ^ LONG_TEXT) if is_long(cell) else <const char*>cell
+
+
+cdef inline void point_text(uint64_t* cell, const void* data) noexcept nogil:
+    cell[1] = LONG_TEXT | <size_t>data
+
+
+cdef inline bint make_text(
+    uint64_t* cell, const char* data, size_t size, size_t readable
+) noexcept nogil:
+    """Write the cell for `data`, of which `readable` bytes may be read. True if it is long."""
+    cdef uint64_t low, high
+    if size > SHORT_TEXT:
+        cell[0] = (0 if COLLIDE else XXH3_64bits(data, size) << 32) | (size & 0xFFFFFFFFU)
+        point_text(cell, data)
+        return True
+    if readable >= 16:
+        memcpy(&low, data, 8)
+        memcpy(&high, data + 8, 8)
+        # Masks, not branches: the lengths of real words cannot be predicted.
+        readable = (<uint64_t>1 << (size * 8 & 63)) - 1
+        cell[0] = low & (readable | -(size >> 3))
+        cell[1] = high & readable & -(size >> 3) | <uint64_t>size << 56
+    else:
+        cell[0] = 0
+        cell[1] = <uint64_t>size << 56
+        if size:
+            memcpy(cell, data, size)
+    return False
+
+
+cdef inline void keep_text(uint64_t* cell, Arena* arena) noexcept nogil:
+    """Make a cell independent of the memory it was read from."""
+    cdef void* copy
+    if is_long(cell):
+        copy = arena_take(arena, text_size(cell))
+        if copy == NULL:
+            cell[0] = cell[1] = 0
+        else:
+            point_text(cell, memcpy(copy, text_bytes(cell), text_size(cell)))
+
+
+cdef inline int compare_text(const uint64_t* a, const uint64_t* b) noexcept nogil:
+    """Negative, zero or positive. The order of UTF-8 bytes is that of code points."""
+    cdef int order
+    cdef uint64_t x, y
+    if is_long(a) or is_long(b):
+        x, y = text_size(a), text_size(b)
+        order = memcmp(text_bytes(a), text_bytes(b), min(x, y))
+        if order:
+            return order
+    elif a[0] != b[0]:
+        x, y = swap_bytes(a[0]), swap_bytes(b[0])
+    else:
+        x, y = swap_bytes(a[1]), swap_bytes(b[1])
+    return (x > y) - (x < y)
+
+
+cdef struct Cells:
+    # A batch of one column. Row i starts at values[i * stride].
+    const uint64_t* values
+    size_t stride
+    const uint8_t* missing  # NULL when no row is missing
+    size_t missing_stride
+    bint has_long
+
+
+cdef inline int64_t share(int64_t total, int64_t part, int64_t n_parts) noexcept nogil:
+    """Where part `part` starts when `total` items are cut evenly."""
+    return total // n_parts * part + min(part, total % n_parts)

@@ -1,0 +1,508 @@
+"""Reads any column in place, a batch at a time, as cells: 64-bit numbers or two-word texts."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, ldexp
+from libc.stdint cimport int8_t, int16_t, int32_t, uint16_t, uint32_t
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcpy, memset
+
+from hashfold._native cimport (
+    BATCH,
+    SHORT_TEXT,
+    SIGN,
+    arena_clear,
+    arena_take,
+    as_float,
+    as_word,
+    keep_text,
+    make_text,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+cdef struct Half:
+    uint16_t bits
+cdef struct Boolean:
+    uint8_t byte
+
+ctypedef fused Number:
+    int8_t
+    int16_t
+    int32_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    Half
+    Boolean
+
+ctypedef fused Offset:
+    int32_t
+    int64_t
+
+
+cdef inline uint64_t widen(Number value) noexcept nogil:
+    cdef int exponent, fraction
+    cdef double size
+    if Number is Half:
+        exponent, fraction = value.bits >> 10 & 31, value.bits & 1023
+        if exponent == 31:
+            size = NAN if fraction else INFINITY
+        else:
+            size = ldexp(fraction + 1024 * (exponent > 0), max(exponent, 1) - 25)
+        return as_word(-size if value.bits >> 15 else size)
+    elif Number is Boolean:
+        return value.byte != 0
+    elif Number is float:
+        return as_word(value)
+    else:
+        return <uint64_t><int64_t>value
+
+
+cdef void widen_all(
+    Number* kind, const char* data, Py_ssize_t stride, int n, uint64_t* words
+) noexcept nogil:
+    cdef Number value
+    cdef Py_ssize_t i
+    if stride == sizeof(Number):  # a constant stride lets the compiler use vectors
+        for i in range(n):
+            memcpy(&value, data + i * sizeof(Number), sizeof(Number))
+            words[i] = widen(value)
+    else:
+        for i in range(n):
+            memcpy(&value, data + i * stride, sizeof(Number))
+            words[i] = widen(value)
+
+
+cdef void read_numbers(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words
+) noexcept nogil:
+    cdef char[BATCH * 8] native
+    cdef Py_ssize_t i, j, size = reader.itemsize
+    if reader.swapped:
+        for i in range(n):
+            for j in range(size):
+                native[i * size + j] = data[i * stride + size - 1 - j]
+        data, stride = native, size
+    if size == 8:
+        widen_all(<uint64_t*>NULL, data, stride, n, words)
+    elif reader.format == BOOL:
+        widen_all(<Boolean*>NULL, data, stride, n, words)
+    elif reader.format == FLOAT and size == 4:
+        widen_all(<float*>NULL, data, stride, n, words)
+    elif reader.format == FLOAT:
+        widen_all(<Half*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED and size == 4:
+        widen_all(<int32_t*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED and size == 2:
+        widen_all(<int16_t*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED:
+        widen_all(<int8_t*>NULL, data, stride, n, words)
+    elif size == 4:
+        widen_all(<uint32_t*>NULL, data, stride, n, words)
+    elif size == 2:
+        widen_all(<uint16_t*>NULL, data, stride, n, words)
+    else:
+        widen_all(<uint8_t*>NULL, data, stride, n, words)
+
+
+cdef inline bint bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
+    return bits[index >> 3] >> (index & 7) & 1
+
+
+cdef bint read_offsets(
+    const Offset* offsets, const Chunk* chunk, int n, uint64_t* words
+) noexcept nogil:
+    cdef const char* heap = chunk.heap
+    cdef size_t i, start, stop, heap_size = chunk.heap_size
+    cdef bint has_long = False
+    for i in range(<size_t>n):
+        stop = min(<size_t>offsets[i + 1], heap_size)
+        start = min(<size_t>offsets[i], stop)
+        has_long |= make_text(words + 2 * i, heap + start, stop - start, heap_size - start)
+    return has_long
+
+
+cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) noexcept nogil:
+    cdef const uint32_t* view
+    cdef const char* data
+    cdef uint64_t[3] inline_text
+    cdef size_t i, size
+    cdef bint has_long = False
+    inline_text[2] = 0
+    for i in range(<size_t>n):
+        view = <const uint32_t*>chunk.data + 4 * (row + i)
+        size = view[0]
+        if size <= 12:
+            memcpy(inline_text, view + 1, 8)
+            inline_text[1] = view[3]
+            make_text(words + 2 * i, <const char*>inline_text, size, 16)
+        elif view[2] < chunk.heap_size and (
+            chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
+        ):
+            data = (<const char**>chunk.heap)[view[2]] + view[3]
+            has_long |= make_text(words + 2 * i, data, size, size)
+        else:  # the view of a null may point anywhere
+            words[2 * i] = words[2 * i + 1] = 0
+    return has_long
+
+
+cdef inline size_t encode_utf8(const char* points, size_t length, uint8_t* out) noexcept nogil:
+    """Lone surrogates are encoded like any other code point. `out` takes 4 bytes for each."""
+    cdef size_t i, size = 0
+    cdef uint32_t point
+    cdef int tail
+    for i in range(length):
+        memcpy(&point, points + 4 * i, 4)
+        if point < 0x80:
+            out[size] = point
+            size += 1
+            continue
+        tail = 1 + (point >= 0x800) + (point >= 0x10000)
+        out[size] = 0xFF80 >> tail | point >> 6 * tail
+        size += 1
+        while tail:
+            tail -= 1
+            out[size] = 0x80 | point >> 6 * tail & 63
+            size += 1
+    return size
+
+
+cdef bint read_padded(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words, Arena* arena
+) noexcept nogil:
+    cdef size_t size, itemsize = reader.itemsize
+    cdef Py_ssize_t i
+    cdef const char* item
+    cdef uint64_t last
+    cdef bint has_long = False
+    cdef uint8_t* utf8 = NULL
+    if reader.format == PADDED_UCS4:
+        utf8 = <uint8_t*>arena_take(arena, itemsize + 16)
+        if utf8 == NULL:
+            memset(words, 0, 16 * n)
+            return False
+    for i in range(n):
+        item, size = data + i * stride, itemsize
+        if reader.format != FIXED_BYTES:
+            while size >= 8 and (memcpy(&last, item + size - 8, 8) != NULL and last == 0):
+                size -= 8
+            while size and item[size - 1] == 0:
+                size -= 1
+        if utf8 == NULL:
+            has_long |= make_text(
+                words + 2 * i, item, size,
+                itemsize * (n - i) if <size_t>stride == itemsize else itemsize,
+            )
+        elif make_text(words + 2 * i, <char*>utf8, encode_utf8(item, (size + 3) // 4, utf8), 16):
+            keep_text(words + 2 * i, arena)
+            has_long = True
+    return has_long
+
+
+cdef bint read_string_dtype(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words,
+    uint8_t* flags, Arena* arena,
+) noexcept nogil:
+    cdef npy_string_allocator* allocator = NpyString_acquire_allocator(reader.string_dtype)
+    cdef npy_static_string text
+    cdef const char* item
+    cdef Py_ssize_t i
+    cdef bint has_long = False
+    for i in range(n):
+        item = data + i * stride
+        if NpyString_load(allocator, <const npy_packed_static_string*>item, &text):
+            text.size = 0
+            if reader.nullable:
+                flags[i] = True
+        # A short string lies in its 16-byte item. A long one may move once the lock is gone.
+        if make_text(words + 2 * i, text.buf, text.size, 16 if text.buf == item else text.size):
+            keep_text(words + 2 * i, arena)
+            has_long = True
+    NpyString_release_allocator(allocator)
+    return has_long
+
+
+cdef bint read_values(
+    const Reader* reader, const Chunk* chunk, int64_t row, int n, uint64_t* words, uint8_t* flags,
+    Arena* arena,
+) noexcept nogil:
+    """Write the cells of `n` rows of one chunk. True if any is a long text."""
+    cdef const char* data = <const char*>(<size_t>chunk.data + <size_t>row * chunk.stride)
+    cdef Py_ssize_t i
+    if SIGNED <= reader.format <= BOOL:
+        read_numbers(reader, data, chunk.stride, n, words)
+        if chunk.recoding != NULL:
+            for i in range(n):
+                words[i] = chunk.recoding[words[i]] if words[i] < chunk.n_codes else -1
+    elif reader.format == BITS:
+        for i in range(n):
+            words[i] = bit_at(<const uint8_t*>chunk.data, chunk.first_bit + row + i)
+    elif reader.format == COUNTER:
+        for i in range(n):
+            words[i] = <size_t>data + <size_t>i * chunk.stride
+    elif reader.format == WORDS or reader.format == TEXT_CELLS:
+        for i in range(n):
+            memcpy(words + i * reader.width, data + i * chunk.stride, reader.itemsize)
+    elif reader.format == LISTS:
+        for i in range(n):
+            words[2 * i] = <size_t>chunk.heap + (<const int64_t*>data)[i] * reader.itemsize
+            words[2 * i + 1] = (<const int64_t*>data)[i + 1] - (<const int64_t*>data)[i]
+    elif reader.format == OFFSETS and reader.itemsize == 4:
+        return read_offsets(<const int32_t*>data, chunk, n, words)
+    elif reader.format == OFFSETS:
+        return read_offsets(<const int64_t*>data, chunk, n, words)
+    elif reader.format == VIEWS:
+        return read_views(chunk, row, n, words)
+    elif reader.format == STRING_DTYPE:
+        return read_string_dtype(reader, data, chunk.stride, n, words, flags, arena)
+    elif reader.format != NOTHING:
+        return read_padded(reader, data, chunk.stride, n, words, arena)
+    return False
+
+
+cdef void read_flags(const Chunk* chunk, int64_t row, int n, uint8_t* flags) noexcept nogil:
+    cdef int64_t i = 0, bit = chunk.first_bit + row
+    cdef uint64_t eight
+    if chunk.mask != NULL:
+        for i in range(n):
+            flags[i] = chunk.mask[(row + i) * chunk.mask_stride] != 0
+    elif chunk.validity == NULL:
+        memset(flags, 0, n)
+    else:
+        while i < n:
+            if (bit + i) % 8 or n - i < 8:
+                flags[i] = not bit_at(chunk.validity, bit + i)
+                i += 1
+            else:  # spread eight bits over eight bytes
+                eight = <uint8_t>~chunk.validity[(bit + i) // 8] * 0x0101010101010101ULL
+                eight = (eight & 0x8040201008040201ULL) + 0x7F7F7F7F7F7F7F7FULL
+                eight = eight >> 7 & 0x0101010101010101ULL
+                memcpy(flags + i, &eight, 8)
+                i += 8
+
+
+cdef bint flag_blanks(Blank blank, const uint64_t* words, int n, uint8_t* flags) noexcept nogil:
+    """Add the rows whose value means "missing". True if any row is missing."""
+    cdef int i
+    cdef uint8_t any_missing = 0
+    if blank == BLANK_NAN:
+        for i in range(n):
+            flags[i] |= as_float(words[i]) != as_float(words[i])
+    elif blank == BLANK_NAT:
+        for i in range(n):
+            flags[i] |= words[i] == SIGN
+    elif blank == BLANK_NEGATIVE:
+        for i in range(n):
+            flags[i] |= words[i] >> 63
+    for i in range(n):
+        any_missing |= flags[i]
+    return any_missing
+
+
+cdef inline const Chunk* chunk_at(const Reader* reader, int64_t row) noexcept nogil:
+    cdef Py_ssize_t middle, low = 0, high = reader.n_chunks - 1
+    while low < high:
+        middle = (low + high) // 2
+        if reader.chunks[middle].stop <= row:
+            low = middle + 1
+        else:
+            high = middle
+    return reader.chunks + low
+
+
+cdef inline bint holds_cells(const Reader* reader, const Chunk* chunk) noexcept nogil:
+    return (
+        (reader.format == WORDS or reader.format == TEXT_CELLS
+         or SIGNED <= reader.format <= FLOAT and reader.itemsize == 8)
+        and <size_t>chunk.stride == reader.itemsize
+        and <size_t>chunk.data % 8 == 0
+        and not reader.swapped
+        and chunk.recoding == NULL
+    )
+
+
+cdef void read_cells(
+    const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags, Arena* arena,
+    Cells* cells,
+) noexcept nogil:
+    """Point `cells` at up to BATCH rows: where they lie if possible, else at copies in `words`."""
+    cdef const Chunk* chunk = chunk_at(reader, start)
+    cdef int i, step, done = 0
+    cdef int64_t row
+    cdef uint64_t tags = 0
+    cells[0] = Cells(words, reader.width, NULL, 1, False)
+    while done < n:
+        row = start + done - chunk.start
+        step = min(n - done, chunk.stop - start - done)
+        if reader.nullable:
+            read_flags(chunk, row, step, flags + done)
+        if step == n and holds_cells(reader, chunk):
+            cells.values = <const uint64_t*>chunk.data + row * reader.width
+        else:
+            cells.has_long |= read_values(
+                reader, chunk, row, step, words + done * reader.width, flags + done, arena
+            )
+        done += step
+        chunk += 1
+    if reader.format == TEXT_CELLS:
+        for i in range(n):
+            tags |= cells.values[2 * i + 1]
+        cells.has_long = tags >> 56 > SHORT_TEXT
+    if reader.nullable and flag_blanks(reader.blank, cells.values, n, flags):
+        cells.missing = flags
+
+
+cdef class Memory:
+    """Owns the bytes that text cells point to."""
+
+    def __dealloc__(self):
+        arena_clear(&self.arena)
+
+
+cdef class Source:
+    """Where a column's chunks lie and how they are encoded. It keeps their owners alive."""
+
+    def __cinit__(self, Format format, size_t itemsize, Blank blank=NO_BLANK):
+        self.owners = []
+        self.reader.format = format
+        self.reader.itemsize = itemsize
+        self.reader.blank = blank
+        self.reader.nullable = blank != NO_BLANK
+        if format == WORDS:
+            self.reader.width = itemsize // 8
+        elif format != NOTHING:
+            self.reader.width = 2 if format >= LISTS else 1
+
+    def __dealloc__(self):
+        free(self.reader.chunks)
+
+    @property
+    def nullable(self):
+        return self.reader.nullable
+
+    cdef Chunk* add_chunk(self, int64_t length, owner) except NULL:
+        cdef Py_ssize_t n = self.reader.n_chunks
+        cdef Chunk* chunk
+        if n & (n + 1) == 0:
+            chunk = <Chunk*>realloc(self.reader.chunks, (2 * n + 1) * sizeof(Chunk))
+            if chunk == NULL:
+                raise MemoryError
+            self.reader.chunks = chunk
+        self.owners.append(owner)
+        chunk = <Chunk*>memset(self.reader.chunks + n, 0, sizeof(Chunk))
+        chunk.start = self.length
+        chunk.stop = self.length = self.length + length
+        self.reader.n_chunks += 1
+        return chunk
+
+    cdef Source copy(self):
+        cdef Source copy = Source(self.reader.format, self.reader.itemsize, self.reader.blank)
+        cdef const Chunk* chunk
+        for i in range(self.reader.n_chunks):
+            chunk = self.reader.chunks + <Py_ssize_t>i
+            copy.add_chunk(chunk.stop - chunk.start, self)[0] = chunk[0]
+        copy.reader.swapped = self.reader.swapped
+        copy.reader.nullable = self.reader.nullable
+        copy.reader.string_dtype = self.reader.string_dtype
+        return copy
+
+    def add(
+        self, owner, int64_t length, size_t data, Py_ssize_t stride, size_t validity=0,
+        int64_t first_bit=0, size_t heap=0, size_t heap_size=0,
+    ):
+        """Add a chunk, by the addresses of buffers that `owner` keeps alive."""
+        if length == 0:
+            return
+        cdef Chunk* chunk = self.add_chunk(length, owner)
+        chunk.data, chunk.stride = <const char*>data, stride
+        chunk.validity, chunk.first_bit = <const uint8_t*>validity, first_bit
+        chunk.heap, chunk.heap_size = <const char*>heap, heap_size
+        self.reader.nullable |= validity != 0
+
+    def with_blank(self, Blank blank):
+        """The same column, in which `blank` values are missing too."""
+        cdef Source copy = self.copy()
+        copy.reader.blank, copy.reader.nullable = blank, True
+        return copy
+
+    def presence(self):
+        """A source that tells which rows are missing, and reads no more than that takes."""
+        if self.reader.blank != NO_BLANK or self.reader.format == STRING_DTYPE:
+            return self
+        cdef Source copy = self.copy()
+        copy.reader.format, copy.reader.width = NOTHING, 0
+        return copy
+
+    def recoded(self, list recodings):
+        """Integers looked up in one int64 array for each chunk. A negative result is missing."""
+        cdef Source copy = self.with_blank(BLANK_NEGATIVE)
+        cdef const int64_t[::1] recoding
+        for i, recoding in zip(range(self.reader.n_chunks), recodings, strict=True):
+            copy.owners.append(recoding)
+            copy.reader.chunks[i].recoding = &recoding[0]
+            copy.reader.chunks[i].n_codes = len(recoding)
+        return copy
+
+    def load(self):
+        """Copy out `(cells, missing or None, owner of the cells' text)`."""
+        cdef size_t width = self.reader.width
+        cdef cnp.ndarray words = np.empty((self.length, width), np.uint64)
+        cdef cnp.ndarray flags = np.zeros(self.length if self.reader.nullable else 0, bool)
+        cdef Memory memory = Memory()
+        cdef uint8_t[BATCH] unused
+        cdef uint64_t* out
+        cdef Cells cells
+        cdef int64_t start = 0
+        cdef int n
+        cdef bint any_missing = False
+        with nogil:
+            while start < self.length:
+                n = min(self.length - start, BATCH)
+                out = <uint64_t*>words.data + start * width
+                read_cells(
+                    &self.reader, start, n, out,
+                    <uint8_t*>flags.data + start if self.reader.nullable else unused,
+                    &memory.arena, &cells,
+                )
+                if cells.values != out:
+                    memcpy(out, cells.values, 8 * n * width)
+                any_missing |= cells.missing != NULL
+                start += n
+        if memory.arena.failed:
+            raise MemoryError("out of memory for text")
+        return words, flags if any_missing else None, (self, memory)
+
+
+def array_source(cnp.ndarray data, cnp.ndarray missing, Blank blank, bint is_text, owner):
+    """The source for a NumPy array. Rows of a 2-D array are cells, and so are structured items."""
+    cdef cnp.dtype dtype = data.descr
+    cdef char kind = dtype.kind
+    cdef size_t itemsize = cnp.PyArray_ITEMSIZE(data)
+    cdef Format format
+    if data.ndim == 2:
+        format, itemsize = TEXT_CELLS if is_text else WORDS, 8 * data.shape[1]
+    elif kind in b"iMm":
+        format = SIGNED
+    elif kind in b"ufb":
+        format = UNSIGNED if kind == b"u" else FLOAT if kind == b"f" else BOOL
+    elif kind in b"USV":
+        format = PADDED_UCS4 if kind == b"U" else PADDED_BYTES if kind == b"S" else WORDS
+    elif kind == b"T":
+        format = STRING_DTYPE
+    else:
+        raise TypeError(f"dtype {dtype} cannot be read as cells")
+    cdef Source source = Source.__new__(Source, format, itemsize, blank)
+    source.reader.swapped = cnp.PyArray_ISBYTESWAPPED(data)
+    if format == STRING_DTYPE:
+        source.reader.string_dtype = <PyArray_StringDTypeObject*>dtype
+        source.reader.nullable = hasattr(dtype, "na_object")
+    cdef Chunk* chunk = source.add_chunk(data.shape[0], (data, missing, owner, dtype))
+    chunk.data, chunk.stride = data.data, data.strides[0]
+    if missing is not None:
+        chunk.mask, chunk.mask_stride = <const uint8_t*>missing.data, missing.strides[0]
+        source.reader.nullable = True
+    return source

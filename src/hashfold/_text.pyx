@@ -1,0 +1,162 @@
+"""Text cells to the forms that users hold, their order and hashes, and the words of a text."""
+
+cimport numpy as cnp
+from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+from numpy cimport PyArray_StringDTypeObject, npy_packed_static_string, npy_string_allocator
+
+from hashfold._native cimport (
+    XXH3_64bits,
+    is_long,
+    keep_text,
+    prefetch,
+    swap_bytes,
+    text_bytes,
+    text_size,
+)
+from hashfold._source cimport (
+    Memory,
+    NpyString_acquire_allocator,
+    NpyString_pack,
+    NpyString_release_allocator,
+)
+
+import numpy as np
+
+cnp.import_array()
+
+ctypedef const uint64_t[:, ::1] TextCells
+
+
+def detach(uint64_t[:, ::1] cells):
+    """Point the cells at copies of their texts. Returns the owner of those."""
+    cdef Memory memory = Memory()
+    cdef Py_ssize_t i, n = len(cells)
+    with nogil:
+        for i in range(n):
+            prefetch(text_bytes(&cells[min(i + 16, n - 1), 0]))
+            keep_text(&cells[i, 0], &memory.arena)
+    if memory.arena.failed:
+        raise MemoryError("out of memory for text")
+    return memory
+
+
+def to_string_dtype(TextCells cells):
+    cdef cnp.ndarray result = np.empty(len(cells), np.dtypes.StringDType())
+    cdef PyArray_StringDTypeObject* dtype = <PyArray_StringDTypeObject*>cnp.PyArray_DESCR(result)
+    cdef npy_string_allocator* allocator
+    cdef Py_ssize_t i, n = len(cells), itemsize = cnp.PyArray_ITEMSIZE(result)
+    cdef int failed = 0
+    with nogil:
+        allocator = NpyString_acquire_allocator(dtype)
+        for i in range(n):
+            prefetch(text_bytes(&cells[min(i + 16, n - 1), 0]))
+            failed |= NpyString_pack(
+                allocator, <npy_packed_static_string*>(result.data + i * itemsize),
+                text_bytes(&cells[i, 0]), text_size(&cells[i, 0]),
+            )
+        NpyString_release_allocator(allocator)
+    if failed:
+        raise MemoryError("out of memory for text")
+    return result
+
+
+def to_padded(TextCells cells, cnp.dtype dtype):
+    """A `U` or `S` array. Each text must fit."""
+    cdef cnp.ndarray result = np.zeros(len(cells), dtype)
+    cdef Py_ssize_t i, n = len(cells)
+    cdef size_t j, size, itemsize = dtype.itemsize
+    cdef bint wide = dtype.kind == b"U"
+    cdef const uint8_t* data
+    cdef uint32_t* point
+    cdef uint32_t* end
+    with nogil:
+        for i in range(n):
+            data, size = <const uint8_t*>text_bytes(&cells[i, 0]), text_size(&cells[i, 0])
+            if not wide:
+                memcpy(result.data + i * itemsize, data, min(size, itemsize))
+                continue
+            point = <uint32_t*>(result.data + i * itemsize)
+            end = point + itemsize // 4
+            for j in range(size):
+                if data[j] & 0xC0 == 0x80 and j:
+                    (point - 1)[0] = (point - 1)[0] << 6 | data[j] & 0x3F
+                elif point == end:
+                    break
+                else:
+                    point[0] = data[j] & (
+                        0x7F if data[j] < 0xC0 else 0x1F if data[j] < 0xF0 else 0x07
+                    )
+                    point += 1
+    return result
+
+
+def to_list(TextCells cells, bint as_bytes):
+    cdef Py_ssize_t i
+    if as_bytes:
+        return [
+            PyBytes_FromStringAndSize(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
+            for i in range(len(cells))
+        ]
+    return [
+        PyUnicode_DecodeUTF8(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]), "surrogatepass")
+        for i in range(len(cells))
+    ]
+
+
+def to_heap(TextCells cells):
+    """Arrow's layout: `(int64 offsets, bytes)`."""
+    cdef Py_ssize_t i, n = len(cells)
+    cdef cnp.ndarray offsets = np.zeros(n + 1, np.int64)
+    cdef int64_t* ends = <int64_t*>offsets.data
+    for i in range(n):
+        ends[i + 1] = ends[i] + text_size(&cells[i, 0])
+    cdef cnp.ndarray heap = np.empty(ends[n] + 16, np.uint8)
+    with nogil:
+        for i in range(n):
+            if is_long(&cells[i, 0]):
+                memcpy(heap.data + ends[i], text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
+            else:
+                memcpy(heap.data + ends[i], &cells[i, 0], 16)
+    return offsets, heap[:ends[n]]
+
+
+def hashes(TextCells cells):
+    """XXH3 of each text's bytes."""
+    result = np.empty(len(cells), np.uint64)
+    cdef uint64_t[::1] hashed = result
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        hashed[i] = XXH3_64bits(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
+    return result
+
+
+def hash_words(const uint64_t[::1] words):
+    """XXH3 of each word."""
+    result = np.empty(len(words), np.uint64)
+    cdef uint64_t[::1] hashed = result
+    cdef Py_ssize_t i
+    for i in range(len(words)):
+        hashed[i] = XXH3_64bits(&words[i], 8)
+    return result
+
+
+def sort_words(TextCells cells, const int64_t[::1] rows, size_t depth):
+    """Seven bytes of each text from `depth` on, then how many it has left (at most 8), as a number."""
+    result = np.empty(len(rows), np.uint64)
+    cdef uint64_t[::1] words = result
+    cdef const uint64_t* cell
+    cdef uint64_t word
+    cdef size_t left
+    cdef Py_ssize_t i
+    for i in range(len(rows)):
+        cell = &cells[rows[i], 0]
+        word, left = 0, min(text_size(cell) - min(depth, text_size(cell)), <size_t>8)
+        if left == 8:
+            memcpy(&word, text_bytes(cell) + depth, 8)
+        elif left:
+            memcpy(&word, text_bytes(cell) + depth, left)
+        words[i] = swap_bytes(word) & ~<uint64_t>0xFF | left
+    return result

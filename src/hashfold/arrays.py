@@ -1,0 +1,75 @@
+"""One call on whole columns."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfold._store import MAX_GROUPS
+from hashfold.columns.keys import read_keys
+from hashfold.columns.order import sort_order
+from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
+from hashfold.engine.rows import read_rows
+from hashfold.engine.settings import check_count, check_threads, settings_for
+from hashfold.result import Folded, make_result
+
+
+def fold(
+    keys: Any,
+    values: Any = None,
+    op: Any = "sum",
+    *,
+    sort: bool = False,
+    size: int | None = None,
+    skip_nan: bool = False,
+    threads: int | None = None,
+) -> Folded:
+    """Fold the values of each key into one, in first-seen order of the keys.
+
+    Args:
+        keys: One column, or several as a tuple, dict, data frame, 2-D or structured array.
+        values: A column, a pair of columns, a dict or data frame, or one number for every row.
+            With none, `"sum"` and `"count"` count rows.
+        op: A fold's name, a binary ufunc, an associative function or a `Fold`; a list of those;
+            or `{name: (column, fold)}`.
+        sort: Order the groups by key, with NaN and then missing last.
+        size: The keys are the integers below this, and row `i` of the result is key `i`.
+        skip_nan: Treat NaN and NaT values as missing.
+        threads: The most threads to use. By default, one for each usable CPU.
+
+    >>> fold([7, 3, 7], [1.5, 2.0, 4.5], ["min", "mean"]).to_dict()
+    {7: {'min': 1.5, 'mean': 3.0}, 3: {'min': 2.0, 'mean': 2.0}}
+    """
+    threads = check_threads(threads)
+    settings = settings_for(op, None, skip_nan)
+    rows = read_rows(settings, keys, values)
+    if size is None:
+        return make_result(fold_batch(settings, rows, threads), sort, threads)
+    if check_count("size", size, 0) > MAX_GROUPS:
+        raise ValueError(f"size must be at most {MAX_GROUPS:,}, not {size:,}")
+    return make_result(fold_sized(settings, rows, threads, int(size)), False, threads)
+
+
+def factorize(
+    keys: Any, *, sort: bool = False, threads: int | None = None
+) -> tuple[NDArray[np.int64], Any]:
+    """Each row's group number, and the distinct keys, in the group order of `fold`.
+
+    Folding by the codes, with `size=`, lets many folds share one hashing.
+
+    >>> factorize([30, 10, 30, 20])
+    (array([0, 1, 0, 2]), array([30, 10, 20]))
+    """
+    threads = check_threads(threads)
+    form, given = read_keys(keys)
+    columns, dictionaries = zip(*(coded(column, threads) for column in given), strict=True)
+    codes, distinct = number_keys(form, list(columns), threads)
+    distinct = list(map(decoded, distinct, dictionaries))
+    if sort:
+        order = sort_order(distinct)
+        distinct, places = [column.take(order) for column in distinct], np.empty_like(order)
+        places[order] = np.arange(len(order))
+        codes = places.take(codes)
+    return codes, form.to_numpy([column.to_numpy() for column in distinct])

@@ -1,0 +1,225 @@
+"""The Arrow C interface, in and out. Buffers are read where they lie."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import nanoarrow as na
+import numpy as np
+
+from hashfold._source import Format, Source
+from hashfold.columns.column import Array, Column, Flags, concatenate, objects, vacant
+from hashfold.columns.nested import (
+    AnyColumn,
+    Dictionary,
+    Lists,
+    Matrix,
+    join_offsets,
+    ordered,
+    scalars,
+)
+from hashfold.columns.types import BOOL, BYTES, INT, STR, ColumnType, type_of
+
+_NUMBERS = dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True))  # noqa: SIM905
+_FORMATS = {"i": Format.SIGNED, "u": Format.UNSIGNED, "f": Format.FLOAT}
+_UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+_ORDERED = 1  # a flag of the schema
+
+
+class ArrowColumn(NamedTuple):
+    """Chunks that have not been looked at yet."""
+
+    schema: Any
+    chunks: list[Any]
+
+
+def open_arrow(data: Any) -> ArrowColumn:
+    stream = na.c_array_stream(data)
+    return ArrowColumn(stream.get_schema(), [chunk for chunk in stream if len(chunk)])
+
+
+def fields_of(table: ArrowColumn) -> list[tuple[str, ArrowColumn]]:
+    if any(_nulls(chunk) is not None for chunk in table.chunks):
+        raise ValueError("a table's rows cannot be null as a whole")
+    return [
+        (field.name, ArrowColumn(field, [_child(c, i, c.offset, len(c)) for c in table.chunks]))
+        for i, field in enumerate(table.schema.children)
+    ]
+
+
+def _child(chunk: Any, index: int, start: int, length: int) -> Any:
+    return chunk.child(index)[start : start + length]
+
+
+def _buffer(chunk: Any, index: int, dtype: Any) -> Array:
+    return np.frombuffer(chunk.view().buffer(index), dtype)
+
+
+def _validity(chunk: Any) -> int:
+    return int(chunk.buffers[0]) if chunk.null_count else 0
+
+
+def _nulls(chunk: Any) -> Flags | None:
+    if not _validity(chunk):
+        return None
+    bits = np.unpackbits(_buffer(chunk, 0, np.uint8), bitorder="little")
+    nulls: Flags = bits[chunk.offset : chunk.offset + len(chunk)] == 0
+    return nulls if nulls.any() else None
+
+
+def read_arrow(column: ArrowColumn) -> AnyColumn:
+    schema, chunks = column
+    format = schema.format
+    if schema.dictionary is not None:
+        return _read_dictionary(column)
+    if format in _NUMBERS:
+        return _read_numbers(chunks, format)
+    if format == "b":
+        return Column(BOOL, _fixed_width(chunks, Format.BITS, 0))
+    if format == "tdD":
+        return Column(type_of(np.dtype("M8[D]")), _fixed_width(chunks, Format.SIGNED, 4))
+    if format == "tdm" or format[:2] in ("ts", "tD"):
+        kind = "m" if format[1] == "D" else "M"
+        type = type_of(np.dtype(f"{kind}8[{_UNITS[format[2]]}]"))._replace(zone=format[4:] or None)
+        return Column(type, _fixed_width(chunks, Format.SIGNED, 8))
+    if format in ("u", "U", "z", "Z", "vu", "vz"):
+        return Column(STR if format[-1] in "uU" else BYTES, _text_source(chunks, format))
+    if format.startswith("w:"):
+        return Column(BYTES, _fixed_width(chunks, Format.FIXED_BYTES, int(format[2:])))
+    if format in ("+l", "+L") or format.startswith("+w:"):
+        return _read_lists(column)
+    if format == "n":
+        return vacant(INT, sum(map(len, chunks)))
+    try:
+        return objects([item for chunk in chunks for item in na.Array(chunk).iter_py()])
+    except (KeyError, NotImplementedError) as error:
+        raise TypeError(f"Arrow's type {format!r} is not supported") from error
+
+
+def _read_numbers(chunks: list[Any], format: str) -> Column:
+    dtype = np.dtype(_NUMBERS[format])
+    source = _fixed_width(chunks, _FORMATS[dtype.kind], dtype.itemsize)
+    if len(chunks) != 1 or source.nullable:
+        return Column(type_of(dtype), source)
+    (chunk,) = chunks
+    return Column(type_of(dtype), _buffer(chunk, 1, dtype)[chunk.offset :][: len(chunk)])
+
+
+def _fixed_width(chunks: list[Any], format: Format, itemsize: int) -> Source:
+    source = Source(format, itemsize)
+    for chunk in chunks:
+        data = chunk.buffers[1] + chunk.offset * itemsize
+        source.add(chunk, len(chunk), data, itemsize, _validity(chunk), chunk.offset)
+    return source
+
+
+def _text_source(chunks: list[Any], format: str) -> Source:
+    has_views = format[0] == "v"
+    itemsize = 16 if has_views else 4 if format.islower() else 8
+    source = Source(Format.VIEWS if has_views else Format.OFFSETS, itemsize)
+    for chunk in chunks:
+        _, data, *heaps = chunk.buffers
+        addresses = np.array(heaps, np.uintp)
+        if has_views:
+            heap = addresses.ctypes.data, len(heaps) - 1  # the last buffer holds their sizes
+        else:
+            heap = heaps[0], chunk.view().buffer(2).size_bytes
+        data += chunk.offset * itemsize
+        source.add(
+            (chunk, addresses), len(chunk), data, itemsize, _validity(chunk), chunk.offset, *heap
+        )
+    return source
+
+
+def _read_dictionary(column: ArrowColumn) -> Dictionary:
+    schema, chunks = column
+    spans: dict[Any, slice] = {}
+    dictionaries, chunk_spans, total = [], [], 0
+    for chunk in chunks:
+        values = chunk.dictionary
+        place = values.buffers, values.offset, len(values), values.n_children and id(chunk)
+        if place not in spans:
+            spans[place] = slice(total, total + len(values))
+            total += len(values)
+            dictionaries.append(values)
+        chunk_spans.append(spans[place])
+    values = scalars(read_arrow(ArrowColumn(schema.dictionary, [d for d in dictionaries if len(d)])))
+    if schema.flags & _ORDERED:
+        values = ordered(values)
+    return Dictionary(_read_numbers(chunks, schema.format), values.load(), chunk_spans)
+
+
+def _read_lists(column: ArrowColumn) -> Lists:
+    schema, chunks = column
+    size = int(schema.format[3:]) if schema.format[1] == "w" else None
+    parts, children, nulls = [np.zeros(1, np.int64)], [], [np.zeros(0, bool)]
+    for chunk in chunks:
+        if size is None:
+            offsets = _buffer(chunk, 1, np.int32 if schema.format == "+l" else np.int64)
+            offsets = offsets[chunk.offset : chunk.offset + len(chunk) + 1]
+        else:
+            offsets = (chunk.offset + np.arange(len(chunk) + 1)) * size
+        parts.append(offsets)
+        if offsets[-1] > offsets[0]:
+            children.append(_child(chunk, 0, int(offsets[0]), int(offsets[-1] - offsets[0])))
+        flags = _nulls(chunk)
+        nulls.append(np.zeros(len(chunk), bool) if flags is None else flags)
+    elements = scalars(read_arrow(ArrowColumn(schema.child(0), children))).load()
+    missing = np.concatenate(nulls)
+    return Lists(join_offsets(parts), elements, missing if missing.any() else None, size=size)
+
+
+def export_table(columns: dict[str, Column | Lists | Matrix]) -> Any:
+    """The capsule of a stream with one record batch."""
+    arrays = [export_column(column) for column in columns.values()]
+    schema = na.struct({name: array.schema for name, array in zip(columns, arrays, strict=True)}, False)
+    batch = na.c_array_from_buffers(schema, len(arrays[0]), [None], children=arrays)
+    return na.c_array_stream(batch).__arrow_c_stream__()
+
+
+def _bitmap(flags: Flags) -> Array:
+    return np.packbits(flags, bitorder="little")
+
+
+def export_column(column: Column | Lists | Matrix) -> Any:
+    n = len(column)
+    if isinstance(column, Lists):
+        child = export_column(column.elements)
+        schema = na.large_list(child.schema)
+        return na.c_array_from_buffers(schema, n, [None, column.offsets], children=[child])
+    if isinstance(column, Matrix):
+        width = len(column.columns)
+        child = export_column(concatenate(column.columns).take(np.arange(n * width).reshape(width, n).T.ravel()))
+        schema = na.fixed_size_list(child.schema, width)
+        return na.c_array_from_buffers(schema, n, [None], children=[child])
+
+    type = column.type
+    if type.kind == "O":
+        import pyarrow  # only it can find the Arrow type of arbitrary objects
+
+        return na.c_array(pyarrow.array(column.to_python()))
+    data, heap, missing = column.flatten()
+    if heap is not None:
+        schema, buffers = na.large_string() if type.kind == "T" else na.large_binary(), [data, heap]
+    elif type.kind == "b":
+        schema, buffers = na.bool_(), [_bitmap(data != 0)]
+    elif type.kind in "Mm":
+        times = data.view(type.dtype)
+        missing = np.isnat(times) if missing is None else missing | np.isnat(times)
+        schema, buffers = _export_times(times, type)
+    else:
+        schema = getattr(na, type.dtype.name)()
+        buffers = [data.astype(type.dtype, copy=False).view(np.uint8)]
+    validity = None if missing is None else _bitmap(~missing)
+    return na.c_array_from_buffers(schema, n, [validity, *buffers])
+
+
+def _export_times(times: Array, type: ColumnType) -> tuple[Any, list[Array]]:
+    unit = np.datetime_data(type.dtype)[0]
+    if type.kind == "M" and unit in ("Y", "M", "W", "D"):
+        return na.date32(), [times.astype("M8[D]").view(np.int64).astype(np.int32)]
+    if unit in ("Y", "M", "ps", "fs", "as", "generic"):
+        raise TypeError(f"Arrow has no type for {type.dtype}")
+    unit = unit if unit in _UNITS.values() else "s"
+    schema = na.timestamp(unit, type.zone) if type.kind == "M" else na.duration(unit)
+    return schema, [times.astype(f"{type.kind}8[{unit}]", copy=False).view(np.int64)]

@@ -1,0 +1,116 @@
+"""Changes a column's type, and tells which rows that would change."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from typing import Any
+
+import numpy as np
+
+from hashfold._objects import is_nan
+from hashfold.columns.column import Array, Column, Flags, objects, vacant
+from hashfold.columns.python import packed
+from hashfold.columns.types import ColumnType
+
+
+def try_cast(column: Column, type: ColumnType) -> tuple[Column, Flags | None]:
+    """The column as `type`, and the rows that have no equal there, if there are any."""
+    old = column.type
+    if _same_cells(old, type):
+        return (column if old == type else column.retyped(type)), None
+    if type.kind == "O":
+        return objects(column.to_python(), type), None
+    column = column.load()
+    if old.kind == "O":
+        result, changed = _from_objects(column.data.tolist(), type)
+    elif (old.kind in "biuf" and type.kind in "biuf") or old.kind == type.kind != "c":
+        data, changed = _convert(column.data, type)
+        result = Column(type, data, column.missing)
+    else:
+        result, changed = vacant(type, len(column)), np.ones(len(column), bool)
+    if column.missing is not None:
+        changed &= ~column.missing
+    return result, changed if changed.any() else None
+
+
+def cast(column: Column, type: ColumnType, exact: bool = True) -> Column:
+    """The column as `type`. Unless `exact`, integers may round to floats."""
+    result, changed = try_cast(column, type)
+    if changed is not None and (exact or type.kind != "f"):
+        (item,) = column.take(np.flatnonzero(changed)[:1]).to_python()
+        raise ValueError(f"{item!r} would change as {type}")
+    return result
+
+
+def _same_cells(old: ColumnType, new: ColumnType) -> bool:
+    if old.kind == new.kind:
+        return old == new if old.kind == "c" else old.kind not in "Mm" or old.dtype == new.dtype
+    small = old.kind in "bu" and old.dtype.itemsize < 8
+    return small and new.kind in "iu"
+
+
+def _convert(data: Array, type: ColumnType) -> tuple[Array, Flags]:
+    if type.kind in "Mm":
+        try:
+            result = data.astype(type.dtype)
+            return result, result.astype(data.dtype).view(np.int64) != data.view(np.int64)
+        except OverflowError:
+            return np.zeros(len(data), type.dtype), np.ones(len(data), bool)
+    with np.errstate(invalid="ignore"):
+        result = data.astype(type.wide)
+        changed = result != data
+        if (data.dtype.kind == "f") != (type.kind == "f"):  # then NumPy compares as floats
+            floats, integers = (result, data) if type.kind == "f" else (data, result)
+            limit = np.float64(2 ** (63 if integers.dtype.kind == "i" else 64))
+            changed |= (floats >= limit) | (floats.astype(integers.dtype) != integers)
+    return result, changed
+
+
+def _from_objects(items: list[Any], type: ColumnType) -> tuple[Column, Flags]:
+    convert = _equal_time if type.kind in "Mm" else _equal_text if type.kind in "TS" else _equal
+    equals = [None if item is None else convert(item, type) for item in items]
+    lost = np.array([item is None for item in equals], bool)
+    if type.kind in "TS":
+        encoded = packed([b"" if item is None else item for item in equals] or [b""])
+        assert encoded is not None
+        return Column(type, encoded.data[: len(items)], lost, encoded.owner), lost.copy()
+    data = np.array([0 if item is None else item for item in equals], type.wide)
+    return Column(type, data, lost), lost.copy()
+
+
+def _equal_text(item: Any, type: ColumnType) -> bytes | None:
+    if type.kind == "S":
+        return bytes(item) if isinstance(item, bytes) else None
+    return item.encode("utf-8", "surrogatepass") if isinstance(item, str) else None
+
+
+def _equal(item: Any, type: ColumnType) -> int | float | None:
+    if not isinstance(item, numbers.Number) or isinstance(item, np.timedelta64):
+        return None
+    if is_nan(item):
+        return np.nan if type.kind == "f" else None
+    try:
+        number = float(item.real) if type.kind == "f" else int(item.real)  # type: ignore[attr-defined]
+    except OverflowError:
+        return None
+    least = 0 if type.kind == "u" else -(2**63)
+    fits = type.kind == "f" or least <= number < least + 2**64
+    return number if fits and number == item else None
+
+
+def _equal_time(item: Any, type: ColumnType) -> int | None:
+    if isinstance(item, datetime.datetime) and (item.tzinfo is None) != (type.zone is None):
+        return None
+    if hasattr(item, "asm8"):  # pandas' scalars, which have nanoseconds
+        item = item.asm8
+    elif isinstance(item, datetime.datetime):
+        item = np.datetime64(item.replace(tzinfo=None)) - np.timedelta64(item.utcoffset() or 0)
+    elif isinstance(item, datetime.date):
+        item = np.datetime64(item)
+    elif isinstance(item, datetime.timedelta):
+        item = np.timedelta64(item)
+    if not isinstance(item, np.generic) or item.dtype.kind != type.kind:
+        return None
+    result, changed = _convert(np.array([item]), type)
+    return None if changed[0] else int(result.view(np.int64)[0])

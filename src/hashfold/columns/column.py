@@ -1,0 +1,226 @@
+"""One column of scalars, wherever its memory is."""
+
+from __future__ import annotations
+
+import datetime
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hashfold import _keys, _text
+from hashfold._source import Blank, Format, Source, array_source
+from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
+
+Array = NDArray[Any]
+Flags = NDArray[np.bool_]
+NO_BLANK = Blank.NO_BLANK
+
+
+class Column:
+    """Items of one type, some perhaps missing: in a NumPy array `data`, or behind a `Source`.
+
+    After `load()`, `data` is an array of numbers, of text cells (whose bytes `owner` keeps alive)
+    or of objects (None where missing), and `missing` alone says what is missing.
+    """
+
+    __slots__ = ("_source", "blank", "data", "missing", "owner", "type")
+
+    def __init__(
+        self,
+        type: ColumnType,
+        data: Array | Source,
+        missing: Flags | None = None,
+        owner: object = None,
+        blank: Blank = NO_BLANK,
+    ) -> None:
+        self.type, self.missing, self.owner, self.blank = type, missing, owner, blank
+        self.data: Any = data
+        self._source = data if isinstance(data, Source) else None
+
+    def __len__(self) -> int:
+        return int(self.data.length if self.data is self._source else len(self.data))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return unflatten, (self.type, self.flatten())
+
+    def source(self) -> Source:
+        if self._source is None:
+            is_text = self.type.kind in "TS"
+            self._source = array_source(self.data, self.missing, self.blank, is_text, self.owner)
+        return self._source
+
+    def load(self) -> Column:
+        data = self.data
+        if data is not self._source and self.blank is NO_BLANK:
+            plain = data.ndim == 2 if self.type.kind in "TS" else data.dtype.isnative
+            if plain or self.type.kind == "O":
+                return self
+        words, missing, owner = self.source().load()
+        if self.type.kind in "TS":
+            return Column(self.type, words, missing, owner)
+        return Column(self.type, words[:, 0].view(self.type.wide), missing)
+
+    def retyped(self, type: ColumnType) -> Column:
+        """The same cells, under a type that reads them alike."""
+        return Column(type, self.data, self.missing, self.owner, self.blank)
+
+    def words(self) -> NDArray[np.uint64]:
+        """A loaded column's cells, one row each."""
+        if self.type.kind in "TS":
+            return np.asarray(self.data)
+        return np.asarray(self.data, self.type.wide).view(np.uint64)[:, None]
+
+    def is_vacant(self) -> bool:
+        """Whether no row has a value."""
+        if self.type.kind != "O":
+            source = self.source()
+            if not source.nullable:
+                return source.length == 0
+            least, greatest, _ = _keys.measure(source, 0, 16)
+            if least <= greatest:
+                return False
+        missing = self.load().missing
+        return len(self) == 0 if missing is None else bool(missing.all())
+
+    def take(self, rows: Array | slice, absent: Flags | None = None) -> Column:
+        """The given rows. Those flagged `absent` may hold -1, and come out missing."""
+        column = self.load()
+        if absent is not None and len(column) == 0:
+            return vacant(self.type, len(absent))
+        missing = None if column.missing is None else column.missing[rows]
+        data = column.data[rows] if isinstance(rows, slice) else column.data.take(rows, axis=0)
+        if absent is not None:
+            missing = absent if missing is None else missing | absent
+            if self.type.kind == "O":
+                data[absent] = None
+        return Column(self.type, data, missing, column.owner)
+
+    def flatten(self) -> tuple[Array, Array | None, Flags | None]:
+        """Arrays that point nowhere: `(items or text offsets, text bytes, missing)`."""
+        column = self.load()
+        if self.type.kind in "TS":
+            return *_text.to_heap(column.data), column.missing
+        if self.type.kind in "Mm":
+            return np.ascontiguousarray(column.data).view(np.int64), None, column.missing
+        return np.ascontiguousarray(column.data), None, column.missing
+
+    def to_numpy(self) -> Array:
+        """What users get: an array of the type's dtype, masked if anything is missing."""
+        column, type = self.load(), self.type
+        data, missing = column.data, column.missing
+        if missing is not None and not missing.any():
+            missing = None
+        if type.boxed:
+            data = object_array(column.to_python())
+        elif type.kind not in "TS":
+            if type.kind == "O" and missing is not None and type.dtype.kind != "O":
+                data = np.where(missing, math.nan, data)
+            data = data.astype(type.dtype, copy=False)
+        elif type.dtype.kind == "T":
+            data = _text.to_string_dtype(data)
+            if type.dtype != STRING:
+                data = data.astype(type.dtype)
+        else:
+            data = _text.to_padded(data, type.dtype)
+        if missing is None:
+            return data  # type: ignore[no-any-return]
+        if data.dtype.kind in "fMm":
+            data = np.where(missing, np.array("nat" if type.kind in "Mm" else "nan", data.dtype), data)
+        elif hasattr(data.dtype, "na_object"):
+            data[missing] = data.dtype.na_object
+        return np.ma.MaskedArray(data, missing)
+
+    def to_python(self) -> list[Any]:
+        column, kind = self.load(), self.type.kind
+        items: list[Any]
+        if kind in "TS":
+            items = _text.to_list(column.data, kind == "S")
+        elif kind in "Mm":
+            items = _python_times(column.data, self.type.zone is not None)
+        else:
+            items = (column.data.astype(bool) if kind == "b" else column.data).tolist()
+        if column.missing is not None and kind != "O":
+            for row in np.flatnonzero(column.missing).tolist():
+                items[row] = None
+        return items
+
+
+def _python_times(times: Array, aware: bool) -> list[Any]:
+    """`datetime` objects where they are exact, and NumPy's scalars elsewhere."""
+    unit = np.datetime_data(times.dtype)[0]
+    usable = times
+    if unit in ("ns", "ps", "fs", "as"):
+        usable = times.astype(f"{times.dtype.kind}8[us]")
+    exact = (usable == times).tolist()
+    if aware:
+        usable = usable.astype("M8[s]") if unit in "YMWD" else usable
+    items: list[Any] = usable.tolist()
+    for row, item in enumerate(items):
+        if isinstance(item, int) or not exact[row]:
+            items[row] = times[row]
+        elif aware:
+            items[row] = item.replace(tzinfo=datetime.UTC)
+    return items
+
+
+def object_array(items: Sequence[Any]) -> Array:
+    return np.fromiter(items, object, len(items))
+
+
+def objects(items: Sequence[Any], type: ColumnType = OBJECT) -> Column:
+    data = object_array(items)
+    missing = np.array([item is None for item in items], bool)
+    return Column(type, data, missing if missing.any() else None)
+
+
+def vacant(type: ColumnType, length: int) -> Column:
+    """A column in which every row is missing."""
+    if type.kind == "O":
+        return Column(type, np.full(length, None), np.ones(length, bool))
+    data = np.zeros((length, 2), np.uint64) if type.kind in "TS" else np.zeros(length, type.wide)
+    return Column(type, data, np.ones(length, bool))
+
+
+def counter(start: int, step: int, length: int, type: ColumnType = INT) -> Column:
+    """`start`, `start + step`, ..., in no memory."""
+    source = Source(Format.COUNTER, 8)
+    source.add(None, length, start % 2**64, step)
+    return Column(type, source)
+
+
+def from_words(type: ColumnType, words: Array, missing: Flags | None, owner: object) -> Column:
+    """The inverse of `Column.words`."""
+    if type.kind in "TS":
+        return Column(type, np.ascontiguousarray(words), missing, owner)
+    return Column(type, words[:, 0].view(type.wide), missing)
+
+
+def unflatten(type: ColumnType, flat: tuple[Array, Array | None, Flags | None]) -> Column:
+    data, heap, missing = flat
+    if heap is None:
+        return Column(type, data.view(type.dtype) if type.kind in "Mm" else data, missing)
+    source = Source(Format.OFFSETS, 8)
+    validity = None if missing is None else np.packbits(~missing, bitorder="little")
+    address = 0 if validity is None else validity.ctypes.data
+    source.add(
+        (flat, validity), len(data) - 1, data.ctypes.data, 8, address, 0, heap.ctypes.data, len(heap)
+    )
+    return Column(type, source)
+
+
+def concatenate(columns: Sequence[Column]) -> Column:
+    """Columns of one type, end to end."""
+    columns = [column.load() for column in columns]
+    if len(columns) == 1:
+        return columns[0]
+    type, missing = columns[0].type, None
+    if any(column.missing is not None for column in columns):
+        missing = np.concatenate(
+            [np.zeros(len(c), bool) if c.missing is None else c.missing for c in columns]
+        )
+    dtype = None if type.kind in "TSO" else type.wide
+    data = np.concatenate([column.data for column in columns], dtype=dtype, casting="unsafe")
+    return Column(type, data, missing, [column.owner for column in columns])

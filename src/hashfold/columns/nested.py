@@ -1,0 +1,169 @@
+"""Columns that are made of other columns: lists, matrices and dictionaries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from hashfold.columns.column import Array, Column, Flags, objects
+from hashfold.columns.types import INT, ColumnType
+from hashfold.ragged import Ragged
+
+
+def offsets_of(lengths: Array) -> Array:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return offsets
+
+
+def join_offsets(parts: Sequence[Array]) -> Array:
+    return offsets_of(np.concatenate([np.diff(offsets) for offsets in parts]))
+
+
+def take_spans(offsets: Array, rows: Array, absent: Flags | None = None) -> tuple[Array, Array]:
+    """The offsets of the given rows' spans laid end to end, and where their elements were."""
+    starts = offsets[rows]
+    lengths = offsets[rows + 1] - starts
+    if absent is not None:
+        lengths[absent] = 0
+    taken = offsets_of(lengths)
+    return taken, np.arange(taken[-1]) + np.repeat(starts - taken[:-1], lengths)
+
+
+@dataclass(frozen=True)
+class Lists:
+    """A list of elements in each row. The offsets run from 0 to the number of elements."""
+
+    offsets: Array
+    elements: Column
+    missing: Flags | None = None
+    are_sets: bool = False
+    size: int | None = None
+    """The length of every list, if the source's type fixes it."""
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def type(self) -> ColumnType:
+        return self.elements.type
+
+    def take(self, rows: Array | slice, absent: Flags | None = None) -> Lists:
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        offsets, places = take_spans(self.offsets, rows, absent)
+        missing = absent if self.missing is None else self.missing[rows]
+        return Lists(offsets, self.elements.take(places), missing, self.are_sets)
+
+    def without_missing_elements(self) -> Lists:
+        elements = self.elements.load()
+        if elements.missing is None:
+            return replace(self, elements=elements)
+        offsets = offsets_of(~elements.missing)[self.offsets]
+        return Lists(offsets, elements.take(np.flatnonzero(~elements.missing)), self.missing)
+
+    def to_numpy(self) -> Ragged:
+        return Ragged(self.offsets, self.elements.to_numpy())
+
+    def to_python(self) -> list[Any]:
+        items = self.elements.to_python()
+        rows: list[Any] = [items[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+        if self.are_sets:
+            rows = list(map(set, rows))
+        if self.missing is not None:
+            for row in np.flatnonzero(self.missing).tolist():
+                rows[row] = None
+        return rows
+
+    def to_matrix(self) -> Matrix:
+        assert self.size
+        columns = [self.elements.load().take(slice(i, None, self.size)) for i in range(self.size)]
+        if self.missing is not None:
+            columns = [column.take(np.arange(len(self)), self.missing) for column in columns]
+        return Matrix(columns)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Several numbers in each row, which are folded place by place."""
+
+    columns: list[Column]
+
+    def __len__(self) -> int:
+        return len(self.columns[0])
+
+    def take(self, rows: Array | slice, absent: Flags | None = None) -> Matrix:
+        return Matrix([column.take(rows, absent) for column in self.columns])
+
+    def to_numpy(self) -> Array:
+        return stack([column.to_numpy() for column in self.columns])
+
+    def to_python(self) -> list[Any]:
+        return list(map(list, zip(*(column.to_python() for column in self.columns), strict=True)))
+
+
+def stack(arrays: list[Array]) -> Array:
+    masked = any(type(array) is not np.ndarray for array in arrays)
+    return np.ma.stack(arrays, axis=1) if masked else np.stack(arrays, axis=1)  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Dictionary:
+    """Codes into `values`: each chunk of the codes has its own span of them."""
+
+    codes: Column
+    values: Column
+    spans: list[slice]
+    distinct: bool = False
+    """There is one span, and no value in it is missing or repeated."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def recoded(self, numbers: Array) -> Column:
+        """For each row, the number given for its value; missing where that is negative."""
+        recodings = [np.append(numbers[span], -1) for span in self.spans]
+        return Column(INT, self.codes.source().recoded(recodings))
+
+    def decoded(self) -> Column:
+        rows = self.recoded(np.arange(len(self.values))).load()
+        return self.values.take(np.maximum(rows.data, 0), rows.missing)
+
+    def ranked(self) -> Column:
+        """Each row's place in the order of the categories."""
+        type = self.values.type
+        ranks = self.recoded(category_ranks(self.values))
+        return ranks.retyped(ColumnType("c", INT.dtype, categories=type.categories, label=type))
+
+
+def category_ranks(column: Column) -> Array:
+    assert column.type.categories is not None
+    ranks = {category: rank for rank, category in enumerate(column.type.categories)}
+    return np.array([ranks.get(item, -1) for item in column.to_python()], np.int64)
+
+
+def ordered(values: Column) -> Column:
+    """`values`, as a type whose order is theirs."""
+    categories = tuple(item for item in dict.fromkeys(values.to_python()) if item is not None)
+    return values.retyped(values.type._replace(categories=categories))
+
+
+def frozen(item: Any) -> Any:
+    """Nested lists and records as tuples, which can be keys."""
+    if isinstance(item, dict):
+        item = list(item.values())
+    return tuple(map(frozen, item)) if isinstance(item, list) else item
+
+
+AnyColumn = Column | Lists | Matrix | Dictionary
+
+
+def scalars(column: AnyColumn) -> Column:
+    """Any column as plain items: a dictionary's values, or a Python list for each row."""
+    if isinstance(column, Column):
+        return column
+    return column.decoded() if isinstance(column, Dictionary) else objects(column.to_python())

@@ -1,0 +1,89 @@
+"""pandas' arrays, in and out. This is imported only when pandas is in use."""
+
+from __future__ import annotations
+
+import datetime
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hashfold._source import Blank
+from hashfold.columns.column import Column, object_array
+from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, ordered, scalars
+from hashfold.columns.python import packed, read_objects
+from hashfold.columns.types import STR, type_of
+
+ARRAYS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
+_MASKED = {
+    "b": pd.arrays.BooleanArray,
+    "i": pd.arrays.IntegerArray,
+    "u": pd.arrays.IntegerArray,
+    "f": pd.arrays.FloatingArray,
+}
+_BLANKS = {"f": Blank.BLANK_NAN, "M": Blank.BLANK_NAT, "m": Blank.BLANK_NAT}
+
+
+def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
+    """`read` takes the NumPy and Arrow arrays that are found inside."""
+    dtype = data.dtype
+    if isinstance(dtype, np.dtype) and type_of(dtype).kind != "O":
+        return Column(type_of(dtype), np.asarray(data), blank=_BLANKS.get(dtype.kind, Blank.NO_BLANK))
+    array = data if isinstance(data, pd.MultiIndex) else getattr(data, "array", data)
+    if isinstance(dtype, pd.CategoricalDtype):
+        values = scalars(read_pandas(array.categories, read)).load()
+        codes = Column(type_of(array.codes.dtype), array.codes, blank=Blank.BLANK_NEGATIVE)
+        values = ordered(values) if dtype.ordered else values
+        return Dictionary(codes, values, [slice(None)], distinct=True)
+    if isinstance(dtype, pd.DatetimeTZDtype):
+        times = array.asi8.view(f"M8[{dtype.unit}]")
+        type = type_of(times.dtype)._replace(zone=_zone_name(dtype.tz))
+        return Column(type, times, blank=Blank.BLANK_NAT)
+    if isinstance(array, tuple(_MASKED.values())):  # no public call gives these without a copy
+        return Column(type_of(array._data.dtype), array._data, array._mask)
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return read(array.__arrow_array__())
+
+    items = np.asarray(array, object)
+    column = packed(items, boxed=True)
+    if column is None or column.type.kind == "f":
+        column = read_objects(np.where(pd.isna(items), None, items), boxed=True)
+    return column.retyped(STR) if column.type.kind == "T" else column
+
+
+def _zone_name(zone: datetime.tzinfo) -> str:
+    """Arrow's name for a time zone, or UTC if it has none."""
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    offset = datetime.time(tzinfo=zone).isoformat()[8:]
+    return str(name or (offset if offset not in ("", "+00:00") else "UTC"))
+
+
+def to_array(column: Column | Lists | Matrix) -> Any:
+    if not isinstance(column, Column):
+        return object_array(column.to_python())
+    column = column.load()
+    type, missing = column.type, column.missing
+    if type.categories is not None:
+        return pd.Categorical(column.to_python(), list(type.categories), ordered=True)
+    if type.kind in "TS":
+        return object_array(column.to_python())
+    data = np.ma.getdata(column.to_numpy())
+    if type.zone is not None:
+        return pd.DatetimeIndex(data, tz="UTC").tz_convert(type.zone).array
+    if missing is not None and missing.any() and data.dtype.kind in "biu":
+        return _MASKED[type.kind](data, missing)
+    return data.astype(np.float32) if data.dtype == np.float16 else data
+
+
+def to_pandas(
+    keys: list[tuple[Any, Column]], values: dict[Any, Column | Lists | Matrix], as_frame: bool
+) -> Any:
+    levels = [pd.Index(to_array(column), name=name, tupleize_cols=False) for name, column in keys]
+    index = levels[0] if len(levels) == 1 else pd.MultiIndex.from_arrays(levels)
+    if not as_frame:
+        ((name, column),) = values.items()
+        if isinstance(column, Matrix):
+            return pd.DataFrame(dict(enumerate(map(to_array, column.columns))), index)
+        return pd.Series(to_array(column), index, name=name)
+    return pd.DataFrame({name: to_array(column) for name, column in values.items()}, index)

@@ -1,0 +1,159 @@
+"""Tells what users have passed, and hands it to its reader."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from hashfold.columns.column import Column, counter
+from hashfold.columns.nested import AnyColumn, Lists, Matrix, scalars
+from hashfold.columns.python import read_objects
+from hashfold.columns.types import INT, type_of
+from hashfold.ragged import Ragged
+
+
+def _is(data: Any, module: str, *classes: str) -> bool:
+    """`isinstance` for a library that is imported only if the caller has imported it."""
+    library = sys.modules.get(module)
+    return library is not None and isinstance(data, tuple(getattr(library, c) for c in classes))
+
+
+def _speaks_arrow(data: Any) -> bool:
+    return hasattr(type(data), "__arrow_c_stream__") or hasattr(type(data), "__arrow_c_array__")
+
+
+def read_column(data: Any, argument: str) -> AnyColumn:
+    """`argument` names the data in an error."""
+    if isinstance(data, np.ndarray):
+        return _read_array(data, argument)
+    if isinstance(data, list):
+        return read_objects(data if type(data) is list else list(data))
+    if isinstance(data, AnyColumn):
+        return data
+    if isinstance(data, range):
+        if max(abs(data.start), abs(data.stop), abs(data.step)) >= 2**63:
+            return read_objects(list(data))
+        return counter(data.start, data.step, len(data), INT._replace(python=True))
+    if isinstance(data, Ragged):
+        data = Ragged(np.array(data.offsets), data.values)  # checked anew, on a private copy
+        elements = read_column(data.values[data.offsets[0] : data.offsets[-1]], argument)
+        return Lists(data.offsets - data.offsets[0], scalars(elements))
+    if isinstance(data, Words):
+        return data.column
+    if "pandas" in sys.modules:
+        from hashfold.columns import pandas
+
+        if isinstance(data, pandas.ARRAYS):
+            return pandas.read_pandas(data, lambda inner: read_column(inner, argument))
+    if _is(data, "polars", "Series") and str(data.dtype) in ("Object", "Int128", "UInt128"):
+        return read_objects(data.to_list())  # their Arrow export is private to Polars
+    if _speaks_arrow(data) or _is(data, "hashfold.columns.arrow", "ArrowColumn"):
+        from hashfold.columns import arrow
+
+        return arrow.read_arrow(data if isinstance(data, arrow.ArrowColumn) else arrow.open_arrow(data))
+    hint = "; a tuple means several columns" if isinstance(data, tuple) else ""
+    raise TypeError(
+        f"{argument} must be a column (an array, a list or a Series), "
+        f"not {type(data).__name__}{hint}"
+    )
+
+
+class Words:
+    """A column that the library has made itself, such as the words of a text."""
+
+    def __init__(self, column: Column) -> None:
+        self.column = column
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __iter__(self) -> Any:
+        return iter(self.tolist())
+
+    def __getitem__(self, index: int | slice) -> Any:
+        self.column = self.column.load()
+        if isinstance(index, slice):
+            return Words(self.column.take(np.arange(*index.indices(len(self)))))
+        return self.column.take(np.array([index])).to_python()[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.column.to_numpy(), dtype)
+
+    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
+        from hashfold.columns.arrow import export_column
+
+        return export_column(self.column).__arrow_c_array__()
+
+    def tolist(self) -> list[Any]:
+        return self.column.to_python()
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} words>"
+
+
+def _read_array(array: Any, argument: str) -> Column | Matrix:
+    if array.ndim != 1:
+        if array.ndim != 2 or array.shape[1] == 0:
+            raise ValueError(f"{argument} must be 1-D, or 2-D with columns; its shape is {array.shape}")
+        array = np.asarray(array) if isinstance(array, np.matrix) else array
+        return Matrix([scalars(_read_array(column, argument)) for column in array.T])
+    column_type, missing = type_of(array.dtype), None
+    if column_type.kind == "O":
+        if array.dtype.kind == "O" and type(array) is np.ndarray:
+            return read_objects(array, boxed=True)
+        column = read_objects(array.tolist(), boxed=True)
+        return column.retyped(column_type) if column.type.kind == "O" else column
+    if type(array) is not np.ndarray:
+        mask = np.ma.getmask(array)
+        missing, array = None if mask is np.ma.nomask else mask, np.asarray(array)
+    if column_type.kind == "T" and not array.dtype.isnative:
+        array = array.astype(column_type.dtype)
+    return Column(column_type, array, missing)
+
+
+def named_columns(data: Any) -> dict[Any, Any] | None:
+    """The columns, still unread, of a mapping, a data frame or a structured array; else None."""
+    if isinstance(data, np.ndarray):
+        names = data.dtype.names
+        return None if names is None else {name: data[name] for name in names}
+    if isinstance(data, list | tuple):
+        return None
+    if isinstance(data, Mapping):
+        return dict(data)
+    if _is(data, "pandas", "DataFrame"):
+        pairs = list(data.items())
+    elif _is(data, "polars", "DataFrame"):
+        pairs = [(series.name, series) for series in data.get_columns()]
+    elif _is(data, "polars", "LazyFrame"):
+        raise TypeError("a LazyFrame has no data yet: call .collect() first")
+    elif _speaks_arrow(data) and not _is_arrow_column(data):
+        from hashfold.columns import arrow
+
+        pairs = arrow.fields_of(arrow.open_arrow(data))
+    else:
+        return None
+    if len(dict(pairs)) < len(pairs):
+        raise ValueError(f"column names must differ: {[name for name, _ in pairs]}")
+    return dict(pairs)
+
+
+def _is_arrow_column(data: Any) -> bool:
+    """Arrow exports a table as a column of structs, so the two are told apart by their class."""
+    if isinstance(data, Words) or _is(data, "pyarrow", "Array", "ChunkedArray"):
+        return True
+    if hasattr(type(data), "dtype"):
+        return True
+    if hasattr(type(data), "columns") or _is(data, "pyarrow", "RecordBatchReader"):
+        return False
+    from hashfold.columns import arrow
+
+    return bool(arrow.open_arrow(data).schema.format != "+s")
+
+
+def name_of(data: Any) -> Any:
+    """A Series' name, or None."""
+    name = None if isinstance(data, np.ndarray) else getattr(data, "name", None)
+    return None if isinstance(name, str) and not name else name

@@ -1,0 +1,97 @@
+"""Folds one batch by itself."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from hashfold.columns.column import Array, Column
+from hashfold.columns.keys import ONE_COLUMN, KeyColumn, KeyForm
+from hashfold.columns.nested import Dictionary, scalars
+from hashfold.columns.types import INT
+from hashfold.engine.driver import OutOfRange
+from hashfold.engine.groups import Groups
+from hashfold.engine.partial import Partial
+from hashfold.engine.plan import Schema, plan_for
+from hashfold.engine.rows import Rows
+from hashfold.engine.settings import Settings, settings_for
+from hashfold.engine.tuning import TUNING
+
+
+def _empty_index(form: KeyForm, keys: list[Column], threads: int | None, rule: object) -> Groups:
+    schema = Schema(form, tuple(column.type for column in keys), (), True, ())
+    return Groups(plan_for(settings_for("count", rule, False), schema), threads)
+
+
+def index_keys(form: KeyForm, keys: list[Column], threads: int | None, rule: object = None) -> Groups:
+    """Groups with no folds, which tell each key's group number."""
+    groups = _empty_index(form, keys, threads, rule)
+    groups.update(groups.encode(keys), [])
+    return groups
+
+
+def number_keys(form: KeyForm, keys: list[Column], threads: int | None) -> tuple[Array, list[Column]]:
+    """Each row's group number, and the distinct keys."""
+    groups = _empty_index(form, keys, threads, None)
+    sources = groups.encode(keys)
+    groups.update(sources, [])
+    assert groups.driver is not None
+    return groups.driver.find(sources), groups.export().keys
+
+
+def is_worth_coding(column: KeyColumn) -> bool:
+    """Whether to group by a dictionary's codes, rather than by the value of each row."""
+    return isinstance(column, Dictionary) and len(column) >= max(len(column.values), TUNING.small_rows)
+
+
+def coded(column: KeyColumn, threads: int | None) -> tuple[Column, Column | None]:
+    """A column to group by and, if it holds codes, the distinct values that they stand for."""
+    if not is_worth_coding(column):
+        return scalars(column), None
+    assert isinstance(column, Dictionary)
+    values = column.values.load()
+    if column.distinct:
+        return column.codes, values
+    numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
+    if len(distinct) == len(values) and len(set(map(str, column.spans))) == 1 and values.missing is None:
+        return column.codes, values
+    if values.missing is not None:
+        numbers[values.missing] = -1
+    return column.recoded(numbers), distinct
+
+
+def decoded(codes: Column, values: Column | None) -> Column:
+    if values is None:
+        return codes
+    rows: Array = codes.data.astype(np.int64)
+    return values.take(rows if codes.missing is None else np.where(codes.missing, -1, rows), codes.missing)
+
+
+def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
+    schema = rows.schema
+    if Dictionary not in map(type, rows.keys):
+        groups = Groups(plan_for(settings, schema), threads)
+        groups.update(groups.encode(rows.keys), rows.inputs)  # type: ignore[arg-type]
+        return groups.export()
+    keys, dictionaries = zip(*(coded(column, threads) for column in rows.keys), strict=True)
+    of_codes = schema._replace(key_types=tuple(column.type for column in keys))
+    partial = fold_batch(settings, Rows(of_codes, list(keys), rows.inputs), threads)
+    return replace(partial, schema=schema, keys=list(map(decoded, partial.keys, dictionaries)))
+
+
+def fold_sized(settings: Settings, rows: Rows, threads: int | None, size: int) -> Partial:
+    """Keys are the integers below `size`, and each is a group."""
+    keys = scalars(rows.keys[0])
+    if len(rows.keys) > 1 or (keys.type.kind not in "biu" and len(keys)):
+        raise TypeError("with size, keys must be one column of integers")
+    keys = keys if len(keys) else Column(INT, np.zeros(0, np.int64))
+    groups = Groups(plan_for(settings, rows.schema._replace(key_types=(INT,))), threads, size)
+    try:
+        groups.update([keys.source()], rows.inputs)
+    except OutOfRange:
+        near = keys.take(slice(groups.rows, groups.rows + 1024)).to_python()
+        key = next((key for key in near if key is None or not 0 <= key < size), None)
+        found = "a missing key" if key is None else key
+        raise ValueError(f"with size={size}, keys must be from 0 to {size - 1}; found {found}") from None
+    return groups.export()

@@ -1,0 +1,150 @@
+"""A batch of rows: the `keys` and `values` arguments, read as the settings ask."""
+
+from __future__ import annotations
+
+import datetime
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from hashfold.columns.column import Column, objects
+from hashfold.columns.keys import KeyColumn, read_keys
+from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix
+from hashfold.columns.python import read_objects
+from hashfold.columns.read import name_of, named_columns, read_column
+from hashfold.engine.plan import Output, Schema, Slot
+from hashfold.engine.settings import Request, Settings
+from hashfold.folds.base import Input, Op
+from hashfold.folds.inputs import without_nan
+
+MAX_SLOTS = 65_536
+_SCALARS = (numbers.Number, np.number, np.bool_, np.datetime64, datetime.timedelta)
+
+
+class Rows(NamedTuple):
+    schema: Schema
+    keys: list[KeyColumn]
+    inputs: list[list[Input]]
+    """For each slot."""
+
+
+class _Values:
+    """Reads each column of `values` once, however many folds use it."""
+
+    def __init__(self, n_rows: int, skip_nan: bool) -> None:
+        self.n_rows, self.skip_nan = n_rows, skip_nan
+        self.seen: dict[int, AnyColumn] = {}
+
+    def read(self, data: Any, argument: str, op: Op) -> AnyColumn:
+        column = self.seen.get(id(data))
+        if column is not None:
+            return column
+        if isinstance(data, np.ndarray) and data.ndim:
+            column = read_column(data, argument)
+        elif isinstance(data, (np.ndarray, *_SCALARS)):
+            column = _constant(data, self.n_rows)
+        else:
+            column = read_column(data, argument)
+        if len(column) != self.n_rows:
+            raise ValueError(
+                f"keys and {argument} must have the same length, not {self.n_rows} and {len(column)}"
+            )
+        column = self.seen[id(data)] = without_nan(column) if self.skip_nan else column
+        return column
+
+
+def _constant(value: Any, n_rows: int) -> Column:
+    if isinstance(value, np.ndarray | np.generic):
+        one = read_column(np.asarray(value).reshape(1), "values")
+    else:
+        one = read_objects([value])
+    assert isinstance(one, Column)
+    if one.type.kind == "O":
+        return objects(one.to_python() * n_rows)
+    return Column(one.type._replace(python=False), np.broadcast_to(one.data, n_rows))
+
+
+def _selections(settings: Settings, values: Any) -> tuple[bool, list[tuple[Any, int, Any]]]:
+    """Whether the result is a dict; and for each of its columns `(name, request, its data)`."""
+    requests = settings.requests
+    if isinstance(values, str | bytes):
+        raise TypeError(
+            f"values must be a column, not the string {values!r}; "
+            f"to name a fold, pass op={values!r} as a keyword"
+        )
+    named = None if values is None else named_columns(values)
+    if settings.form == "named":
+        return True, [(r.name, i, _by_name(r, named)) for i, r in enumerate(requests)]
+    if named is not None:
+        if settings.form == "list" or not named:
+            raise TypeError(
+                "a list of folds takes one column, and a fold at least one; "
+                "for several of each, pass op={name: (column, fold)}"
+            )
+        return True, [(name, 0, {f"values[{name!r}]": data}) for name, data in named.items()]
+    name = None
+    if isinstance(values, tuple) or (
+        isinstance(values, list) and len(values) == 2 and requests[0].op.arity == (2,)
+    ):
+        data = {f"values[{i}]": column for i, column in enumerate(values)} or {"values": values}
+    else:
+        data, name = {} if values is None else {"values": values}, name_of(values)
+    if settings.form == "list":
+        return True, [(request.name, i, data) for i, request in enumerate(requests)]
+    return False, [(requests[0].name if name is None else name, 0, data)]
+
+
+def _by_name(request: Request, named: dict[Any, Any] | None) -> dict[str, Any]:
+    data = {}
+    for i, column in enumerate(request.columns or ()):
+        if named is None:
+            raise TypeError("op names columns, so values must be a dict or a data frame")
+        if column not in named:
+            raise ValueError(f"op[{request.name!r}] needs the column {column!r}; values has {list(named)}")
+        data[f"values[{column!r}]" + " " * i] = named[column]
+    return data
+
+
+def _places(op: Op, columns: list[AnyColumn]) -> list[list[AnyColumn]] | None:
+    """For 2-D values, the columns of each place."""
+    matrices = [
+        c.to_matrix() if isinstance(c, Lists) and c.size and not op.collects else c for c in columns
+    ]
+    widths = {len(column.columns) for column in matrices if isinstance(column, Matrix)}
+    if not widths:
+        return None
+    if op.collects:
+        raise ValueError(f"the fold {op.name!r} cannot take 2-D values")
+    if len(widths) > 1:
+        raise ValueError(f"the 2-D columns of values must have one width, not {sorted(widths)}")
+    return [
+        [c.columns[i] if isinstance(c, Matrix) else c for c in matrices] for i in range(*widths)
+    ]
+
+
+def read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
+    key_form, key_columns = read_keys(keys)
+    n_rows = len(key_columns[0])
+    as_dict, selections = _selections(settings, values)
+    reader = _Values(n_rows, settings.skip_nan)
+    outputs, slots, inputs = [], [], []
+    for name, request, data in selections:
+        op = settings.requests[request].op
+        if not data and op.recipe[1:] in ((("sum",),), (("count",),)):
+            data = {"values": 1}
+        if len(data) not in op.arity:
+            wanted = "a pair of columns" if op.arity == (2,) else "one column"
+            given = f"a tuple of {len(data)}" if len(data) > 1 else "one" if data else "none"
+            raise TypeError(f"the fold {op.name!r} needs {wanted} as values, but got {given}")
+        columns = [reader.read(column, argument, op) for argument, column in data.items()]
+        places = None if all([type(c) is Column for c in columns]) else _places(op, columns)
+        outputs.append(Output(name, None if places is None else len(places)))
+        for place in places or [columns]:
+            inputs.append(op.reads(place))
+            slots.append(Slot(request, op.types_of(inputs[-1])))
+    if len(slots) > MAX_SLOTS:
+        raise ValueError(f"values must have at most {MAX_SLOTS} columns, not {len(slots)}")
+    key_types = tuple([(c.values if isinstance(c, Dictionary) else c).type for c in key_columns])
+    schema = Schema(key_form, key_types, tuple(outputs), as_dict, tuple(slots))
+    return Rows(schema, key_columns, inputs)

@@ -1,0 +1,231 @@
+"""Counts, sums, means, products, moments and logic: states of a few numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from hashfold._kernels import moments, totals
+from hashfold._source import Source
+from hashfold.columns.cast import cast
+from hashfold.columns.column import Array, Column, Flags, from_words
+from hashfold.columns.python import tidy
+from hashfold.columns.types import BOOL, FLOAT, INT, UINT, ColumnType
+from hashfold.folds.base import Input, TooLarge, Typed, Types, cell_kinds, state_dtype
+
+_NAT = np.int64(-(2**63))
+
+
+def _result_type(type: ColumnType) -> ColumnType:
+    return FLOAT if type.kind == "f" else UINT if type.kind == "u" else INT
+
+
+def _floats(values: Array, counts: Array) -> Column:
+    return Column(FLOAT, values, None if counts.all() else counts == 0)
+
+
+def _refuse_any(too_large: Flags, dtype: np.dtype[Any]) -> None:
+    if too_large.any():
+        raise TooLarge(int(too_large.argmax()), dtype)
+
+
+class Count(Typed):
+    kernel, dtype = totals.count(), state_dtype(count="i8")
+
+    def feed(self, inputs: list[Input]) -> tuple[list[Source], bool]:
+        return [source for source in super().feed(inputs)[0] if source.nullable], False
+
+    def finish(self, states: Array, threads: int) -> Column:
+        return Column(INT, states["count"])
+
+
+class Sum(Typed):
+    counted = False
+
+    def __init__(self, types: Types) -> None:
+        super().__init__(types)
+        (self.type,) = types
+        self.kernel = totals.total(cell_kinds(types), self.counted)
+        fields = {"total": "f8"} if self.type.kind == "f" else {"low": "i8", "high": "i8"}
+        if self.type.kind in "Mm":
+            fields |= {"count": "i8", "nats": "i8"}
+        elif self.counted:
+            fields["count"] = "i8"
+        self.dtype = state_dtype(**fields)
+
+    def exact_totals(self, states: Array) -> list[Any]:
+        """Python's integers or floats."""
+        if self.type.kind == "f":
+            return states["total"].tolist()  # type: ignore[no-any-return]
+        pairs = zip(states["low"].view(np.uint64).tolist(), states["high"].tolist(), strict=True)
+        return [(high << 64) + low for low, high in pairs]
+
+    def finish(self, states: Array, threads: int) -> Column:
+        type = self.type
+        if type.kind == "f":
+            return Column(FLOAT, states["total"])
+        low = states["low"].copy()
+        too_large = states["high"] != (0 if type.kind == "u" else low >> 63)
+        if type.kind == "m":
+            is_nat = states["nats"] > 0
+            _refuse_any((too_large | (low == _NAT)) & ~is_nat, type.dtype)
+            return Column(type, np.where(is_nat, _NAT, low).view(type.dtype))
+        if type.python and too_large.any():
+            return tidy(self.exact_totals(states))
+        type = _result_type(type)
+        _refuse_any(too_large, type.dtype)
+        return Column(type, low.view(type.dtype))
+
+    def convert(self, states: Array, wider: Sum) -> Array:
+        if self.dtype == wider.dtype and (self.type.kind not in "Mm" or self.type == wider.type):
+            return states
+        result = np.zeros(len(states), wider.dtype)
+        for name in set(self.dtype.names or ()) & set(wider.dtype.names or ()):
+            result[name] = states[name]
+        exact = self.exact_totals(states)
+        if wider.type.kind == "f":
+            result["total"] = list(map(float, exact))
+            if not self.counted and result["total"].tolist() != exact:
+                raise ValueError("an integer total would change as float64")
+            return result
+        unit, wider_unit = (np.datetime_data(fold.type.dtype) for fold in (self, wider))
+        if (unit[0] in "YM") != (wider_unit[0] in "YM"):
+            raise ValueError(f"a total of {self.type} has no equal as {wider.type}")
+        ratio = int(np.timedelta64(1, unit) // np.timedelta64(1, wider_unit))
+        exact = [total * ratio for total in np.where(states["nats"], 0, np.array(exact, object))]
+        if any(abs(total) >> 126 for total in exact):
+            raise ValueError(f"a total would not fit {wider.type}")
+        result["low"] = np.array([total % 2**64 for total in exact], np.uint64).view(np.int64)
+        result["high"] = [total >> 64 for total in exact]
+        return result
+
+    def to_objects(self, states: Array) -> list[Any]:
+        return super().to_objects(states) if self.type.kind == "m" else self.exact_totals(states)
+
+
+class Mean(Sum):
+    counted = True
+
+    def finish(self, states: Array, threads: int) -> Column:
+        counts = np.maximum(states["count"], 1)
+        if self.type.kind == "f":
+            return _floats(states["total"] / counts, states["count"])
+        low = states["low"]
+        large = np.flatnonzero(states["high"] != low >> 63)
+        exact = np.array(self.exact_totals(states[large]), object), counts[large].astype(object)
+        if self.type.kind not in "Mm":
+            means = low / counts
+            means[large] = exact[0] / exact[1]
+            return _floats(means, states["count"])
+        means = self._divide(low, counts)
+        means[large] = self._divide(*exact)
+        means[states["nats"] > 0] = _NAT
+        return Column(self.type, means.view(self.type.dtype), states["count"] == 0)
+
+    def _divide(self, totals: Array, counts: Array) -> Array:
+        """Moments round down. Spans round toward zero, as in NumPy."""
+        inexact = (totals < 0) & (totals % counts != 0)
+        return totals // counts + (inexact & (self.type.kind == "m"))  # type: ignore[no-any-return]
+
+    def to_objects(self, states: Array) -> list[Any]:
+        if self.type.kind in "Mm":
+            raise ValueError("a mean of times cannot go on with Python objects")
+        pairs = zip(self.exact_totals(states), states["count"].tolist(), strict=True)
+        return [pair if pair[1] else None for pair in pairs]
+
+
+class WeightedMean(Typed):
+    dtype = state_dtype(total="f8", weight="f8", count="i8")
+
+    def __init__(self, types: Types) -> None:
+        super().__init__(types)
+        self.kernel = totals.weighted_mean(cell_kinds(types))
+
+    def finish(self, states: Array, threads: int) -> Column:
+        with np.errstate(all="ignore"):
+            return _floats(states["total"] / states["weight"], states["count"])
+
+
+class Product(Typed):
+    def __init__(self, types: Types) -> None:
+        super().__init__(types)
+        self.type = _result_type(types[0])
+        self.kernel = totals.product(self.type.kind)
+        if self.type.kind == "f":
+            self.dtype = state_dtype(product="f8", count="i8")
+        else:
+            self.dtype = state_dtype(excess="u8", negative="u4", flags="u4")
+
+    def finish(self, states: Array, threads: int) -> Column:
+        if self.type.kind == "f":
+            return Column(FLOAT, np.where(states["count"], states["product"], 1.0))
+        nonzero, negative = states["flags"] & totals.HAS_ZERO == 0, states["negative"] != 0
+        sizes = (states["excess"] + np.uint64(1)) * nonzero
+        too_large = states["flags"] == totals.TOO_LARGE
+        if self.type.kind == "i":
+            too_large |= sizes > np.uint64(2**63 - 1) + negative
+        _refuse_any(too_large, self.type.dtype)
+        return Column(self.type, np.where(negative, -sizes, sizes).view(self.type.dtype))
+
+    def convert(self, states: Array, wider: Product) -> Array:
+        if self.dtype == wider.dtype:
+            return states
+        result = np.ones(len(states), wider.dtype)
+        result["product"] = cast(self.finish(states, 1), FLOAT).data
+        return result
+
+
+class Moments(Typed):
+    """Variance and its root; with two columns, correlation."""
+
+    def __init__(self, types: Types, ddof: float = 0, root: bool = False) -> None:
+        super().__init__(types)
+        self.ddof, self.root = ddof, root
+        self.kernel = moments.moments(cell_kinds(types))
+        axis = [("origin", "u8"), ("mean", "f8"), ("squares", "f8")]
+        second = [("y", axis), ("products", "f8")] if len(types) == 2 else []
+        self.dtype = np.dtype([("count", "f8"), ("x", axis), *second])
+
+    def finish(self, states: Array, threads: int) -> Column:
+        counts, squares = states["count"], states["x"]["squares"]
+        with np.errstate(all="ignore"):
+            if len(self.types) == 2:
+                spread = np.sqrt(squares) * np.sqrt(states["y"]["squares"])
+                return _floats(np.clip(states["products"] / spread, -1, 1), counts)
+            variance = np.where(counts > self.ddof, squares / (counts - self.ddof), np.nan)
+            return _floats(np.sqrt(variance) if self.root else variance, counts)
+
+    def convert(self, states: Array, wider: Moments) -> Array:
+        result = states.copy()
+        for axis, old, new in zip("xy", self.types, wider.types, strict=False):
+            origins = from_words(old, states[axis]["origin"][:, None], None, None)
+            result[axis]["origin"] = cast(origins, new, exact=False).words()[:, 0]
+        return result
+
+
+class Truth(Typed):
+    dtype = state_dtype(found="u8")
+
+    def __init__(self, types: Types, every: bool) -> None:
+        super().__init__(types)
+        self.every, self.kernel = every, totals.truth(cell_kinds(types), every)
+
+    def finish(self, states: Array, threads: int) -> Column:
+        return Column(BOOL, states["found"] != self.every)
+
+
+class Bits(Typed):
+    dtype = state_dtype(bits="u8", seen="u8")
+
+    def __init__(self, types: Types, operation: str) -> None:
+        super().__init__(types)
+        self.operation, self.kernel = operation, totals.bits(operation)
+
+    def finish(self, states: Array, threads: int) -> Column:
+        bits = ~states["bits"] if self.operation == "and" else states["bits"].copy()
+        return from_words(self.types[0], bits[:, None], states["seen"] == 0, None)
+
+    def convert(self, states: Array, wider: Bits) -> Array:
+        cast(self.finish(states, 1), wider.types[0])  # the bits stay, if the numbers do
+        return states

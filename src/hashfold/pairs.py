@@ -1,0 +1,167 @@
+"""Folds what a mapper gives into a table."""
+
+from __future__ import annotations
+
+import bisect
+import datetime
+import numbers
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hashfold._objects import Codebook, is_nan, own
+from hashfold._pairs import Buffer
+from hashfold.columns.column import objects
+from hashfold.columns.keys import ONE_COLUMN
+from hashfold.columns.python import read_objects, unwrapped
+from hashfold.columns.types import OBJECT
+from hashfold.engine.partial import Partial
+from hashfold.engine.plan import Output, Schema, Slot
+from hashfold.engine.tuning import TUNING
+from hashfold.folds.inputs import COLLECTIONS
+from hashfold.folds.objects import ObjectFold, ObjectStates
+from hashfold.table import Table
+
+_IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, np.datetime64)
+_IMMUTABLE += (datetime.date, datetime.time, datetime.timedelta, type(None))  # type: ignore[assignment]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Whole columns from a mapper, in any form that `fold` takes.
+
+    >>> import hashfold as hf
+    >>> hf.run(["a b", "b"], lambda text: hf.Batch(hf.words(text)), "count")["b"]
+    2
+    """
+
+    keys: Any
+    values: Any = None
+
+
+def _is_immutable(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_immutable, value))
+    return isinstance(value, _IMMUTABLE)
+
+
+class PairFolder(Buffer):
+    """Pairs wait in lists and reach the table in batches, unless waiting could change the answer.
+
+    A mapper may change a mutable value after it has yielded it. So from the first such value on,
+    a fold that computes with its values takes each pair at once, into states of its own.
+    """
+
+    def __init__(self, table: Table) -> None:
+        self.table, self.settings = table, table._settings
+        ops = [request.op for request in self.settings.requests]
+        self.op, self.names = ops[0], {op.name for op in ops}
+        self.keys, self.values, self.capacity = [], [], TUNING.buffered_pairs
+        self.wants_values = self.names != {"count"}
+        computes = self.op.typed is None or self.op.name in ("sum", "add", "prod", "mean")
+        self.can_fold_at_once = computes and self.settings.form == "one"
+        self.starts: list[int] = []  # of each input's pairs in the lists
+        self.positions: list[Any] = []
+        self.blamed: Any = None
+
+    def add(self, output: Any, position: Any) -> None:
+        """Fold all that the mapper gave for the input at `position`."""
+        if self.starts and self.starts[-1] == len(self.keys):
+            self.positions[-1] = position
+        else:
+            self.starts.append(len(self.keys))
+            self.positions.append(position)
+        try:
+            self.extend(output if isinstance(output, Iterator | list) else self._items(output))
+        except Exception as error:
+            if error is not self.blamed:
+                error.add_note(f"while folding the input at position {position}")
+            raise
+
+    def _items(self, output: Any) -> Any:
+        if isinstance(output, Batch):
+            return (output,)
+        if isinstance(output, Mapping):
+            return output.items()
+        if isinstance(output, str | bytes) or not hasattr(output, "__iter__"):
+            raise TypeError(
+                f"mapper must yield or return (key, value) pairs or a Batch, not {type(output).__name__}"
+            )
+        return output
+
+    def unpack(self, item: Any) -> tuple[Any, Any] | None:
+        if isinstance(item, Batch):
+            self.flush()
+            self.table.update(item.keys, item.values)
+            return None
+        if not isinstance(item, tuple | list) or len(item) != 2:
+            raise TypeError(
+                f"mapper must give (key, value) pairs, and gave {item!r:.80}; "
+                "yield a single pair, or return it in a list"
+            )
+        return item[0], item[1]
+
+    def hold(self, value: Any) -> Any:
+        """The value in a form that can wait."""
+        if self.folds_at_once or _is_immutable(value):
+            return value
+        if self.can_fold_at_once:
+            self.flush_lists()
+            self.codebook = Codebook(self.settings.key)
+            assert isinstance(self.op.objects, ObjectFold)
+            self.states, self.n_rows = ObjectStates(self.op.objects), 0
+            self.folds_at_once = True
+            return value
+        if self.names <= {"union", "intersection"} and isinstance(value, COLLECTIONS):
+            return list(value)
+        return own(value)
+
+    def add_now(self, key: Any, value: Any) -> None:
+        value = None if self.settings.skip_nan and is_nan(value) else unwrapped(value)
+        self.states.of_values.add(self.codebook.number(key, True), value)
+        self.n_rows += 1
+
+    def flush_lists(self) -> None:
+        keys, values, starts, positions = self.keys, self.values, self.starts, self.positions
+        if not keys:
+            return
+        self.keys, self.values, self.starts, self.positions = [], [], [0], positions[-1:]
+        try:
+            self.table.update(keys, self._columns(values))
+        except Exception as error:
+            groups = self.table._running.groups
+            if groups is not None and groups.failed_rows:
+                positions = [positions[bisect.bisect(starts, groups.failed_rows[0]) - 1]]
+            first, last = positions[0], positions[-1]
+            where = f"the input at position {first}" if first == last else f"the inputs at positions {first} to {last}"
+            error.add_note(f"while folding {where}")
+            self.blamed = error
+            raise
+
+    def _columns(self, values: list[Any]) -> Any:
+        if not self.wants_values:
+            return None
+        if self.settings.form == "named":
+            names = {name for request in self.settings.requests for name in request.columns or ()}
+            return {name: [value[name] for value in values] for name in names}
+        if "intersection" in self.names:
+            for kind in set(map(type, values)):
+                if not issubclass(kind, (*COLLECTIONS, tuple, type(None))):
+                    raise TypeError(f"intersection needs collections as values, not {kind.__name__}")
+        paired = 2 in self.op.arity and all(
+            isinstance(value, tuple | list) and len(value) == 2 for value in values
+        )
+        return tuple(map(list, zip(*values, strict=True))) if paired else values
+
+    def flush(self) -> None:
+        """Bring the table up to date."""
+        self.flush_lists()
+        if self.folds_at_once:
+            self.folds_at_once = False
+            keys = read_objects(self.codebook.keys)
+            outputs, slots = (Output(self.op.name, None),), (Slot(0, (OBJECT,)),)
+            schema = Schema(ONE_COLUMN, (keys.type,), outputs, False, slots)
+            states = objects(self.states.states).data
+            self.table._absorb(Partial(self.settings, schema, [keys], [states], self.n_rows))
