@@ -79,6 +79,7 @@ BAD = {
     "largest by an unknown name": (lambda: hf.fold(K, V, ["min"]).largest(1, by="top"), "top"),
     "largest of sets": (lambda: hf.fold(K, V, "union").largest(1), "largest"),
     "a look-up with too few columns": (lambda: hf.fold((K, K)).lookup(K), "key"),
+    "a number as the default set": (lambda: hf.fold(K, V, "union").lookup([9], 0), "default"),
     "words of a number": (lambda: hf.words(5), "text"),
 }
 

@@ -1,5 +1,6 @@
 """Keys that break group-by libraries: what is one key, and what is two."""
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -93,6 +94,8 @@ GROUPS = {
     "65 bool columns": (np.vstack([np.zeros(65, bool), np.eye(65, dtype=bool)]), [1] * 66),
     "a repeated dictionary entry": (dictionary([0, 1, 2], ["x", "y", "x"]), [2, 1]),
     "a null dictionary entry": (dictionary([0, 1, None], ["x", None]), [1, 2]),
+    "Arrow lists": (pa.array([[1], [1], None, [1, 2], []]), [2, 1, 1, 1]),
+    "Arrow structs": (pa.chunked_array([[{"a": 1}, {"a": 1}, None, {"a": 2}]]), [2, 1, 1]),
     "different dictionaries": (
         pa.chunked_array([dictionary([0, 1], ["x", "y"]), dictionary([0, 0, 1], ["y", "z"])]),
         [1, 3, 1],
@@ -115,6 +118,11 @@ def test_groups(name, thresholds):
 @pytest.mark.parametrize("keys", [[1, 1.0, True, "1"], [True, 1, 1.0, "1"], [1.0, True, 1, "1"]])
 def test_the_first_of_equal_objects_stands_for_the_group(keys):
     assert repr(hf.fold(keys).to_dict()) == repr({keys[0]: 3, "1": 1})
+
+
+def test_times_of_day_a_nanosecond_apart_are_two_keys_or_refused():
+    with contextlib.suppress(TypeError, ValueError):
+        assert hf.fold(pa.array([1, 2], pa.time64("ns"))).values.tolist() == [1, 1]
 
 
 def test_any_hashable_is_a_key():

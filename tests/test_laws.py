@@ -201,7 +201,7 @@ def merged_then_updated(new_table, batches):
     return table
 
 
-@pytest.mark.filterwarnings("ignore:invalid value encountered in logaddexp")
+@pytest.mark.filterwarnings("ignore:invalid value encountered")  # np.logaddexp of NaN
 @pytest.mark.parametrize(
     ("op", "answer", "kind"),
     [

@@ -1,5 +1,6 @@
 """Reading a `Folded`: look-ups, `largest`, conversions and display."""
 
+import contextlib
 import datetime
 import pickle
 from decimal import Decimal
@@ -204,6 +205,20 @@ def test_arrow_types_survive_a_round_trip(data):
 @pytest.mark.parametrize("values", [["é" * 20, "", "a\0"], [b"\xff", b"a\0"], [Decimal("1.25")]])
 def test_arrow_values_survive_a_round_trip(values):
     assert pa.table(hf.fold(pa.array([*values, None])))["key"].to_pylist() == [*values, None]
+
+
+@pytest.mark.parametrize(
+    ("ticks", "dtype"), [([0, 2**40], "M8[D]"), ([0, 2**62], "M8[h]"), ([1, 2], "M8[ps]")]
+)
+@pytest.mark.parametrize(
+    "export",
+    [lambda r: pa.table(r)["key"].unique(), lambda r: r.to_pandas().index.unique()],
+    ids=["arrow", "pandas"],
+)
+def test_an_export_keeps_times_apart_or_refuses(export, ticks, dtype):
+    result = hf.fold(np.array(ticks, dtype))
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        assert len(export(result)) == 2
 
 
 @pytest.mark.parametrize("show", [repr, lambda result: result._repr_html_()], ids=["text", "html"])

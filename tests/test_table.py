@@ -314,3 +314,15 @@ def test_rows_left_half_applied_make_reads_raise():
     for read in (table.result, lambda: table["a"], lambda: pickle.dumps(table)):
         with pytest.raises(Exception, match=r"ZeroDivisionError|by zero"):
             read()
+
+
+@either_way
+def test_category_order_lasts_and_may_not_change(add):
+    def ordered(values, categories="cba"):
+        return pd.Categorical(list(values), list(categories), ordered=True)
+
+    table = pickle.loads(pickle.dumps(hf.Table("min").update(ordered("a"), ordered("b"))))
+    add(table, "min", ordered("ab"), ordered("ac"))
+    assert list(table.result(sort=True).to_dict().items()) == [("b", "c"), ("a", "b")]
+    with pytest.raises(REFUSED):
+        add(table, "min", ordered("a"), ordered("a", "abc"))
