@@ -70,4 +70,5 @@ def bag_foldby(inputs, mapper, n_partitions, **scheduler):
 
     pairs = dask.bag.from_sequence(inputs, npartitions=n_partitions).map(mapper).flatten()
     folded = pairs.foldby(first, lambda so_far, pair: so_far + pair[1], 0, add, 0)
-    return folded.compute(**scheduler)
+    # A cluster sends back one dict much sooner than a list of pairs.
+    return folded.map_partitions(lambda totals: [dict(totals)]).compute(**scheduler)[0]

@@ -10,6 +10,7 @@ QUICK = 0.005  # seconds; quicker cases are timed in loops, of one length for ev
 SLOW = 3.0  # seconds; where even the best peer is slower, both sides take two turns
 # A peer leaves once it is this many times slower than the best peer, after one call and after two.
 HOPELESS = {1: 2.5, 2: 1.5}
+CHEAP = 0.03  # seconds; a peer whose turn is shorter stays, as one short call may be noise
 
 
 @dataclass
@@ -72,4 +73,5 @@ class Race:
         return min([t for name, t in self.times.items() if name != OURS] or [self.times[OURS]])
 
     def is_hopeless(self, name):
-        return self.times[name] > HOPELESS[min(self.turns[name], 2)] * self.best_peer()
+        limit = HOPELESS[min(self.turns[name], 2)] * self.best_peer()
+        return self.times[name] > max(limit, CHEAP / self.loops)
