@@ -47,6 +47,7 @@ class Case:
             detail += f" (earlier we took {milliseconds(saved['times'][OURS])})" if saved else ""
         elif turns[peer] < 5:
             detail += f" (best of {turns[OURS]} and of {turns[peer]})"
+        detail += "".join(f"; {name} crashed" for name in self.race.crashed)
         self.publish(Result(group, self.name, ratio, target, detail, "", times, self.race.answer))
 
     def against_self(self, ours, baseline, label, digest=answers.digest):

@@ -1,6 +1,7 @@
 """The method: answers are compared, then the calls take turns and each one's best time counts."""
 
 import time
+import warnings
 from dataclasses import dataclass, field
 
 from . import answers
@@ -22,12 +23,14 @@ class Race:
     thorough: bool
     times: dict = field(default_factory=dict)
     turns: dict = field(default_factory=dict)
+    crashed: list = field(default_factory=list)
     answer: dict | None = None
     loops: int = 1
 
     def run(self, ours, peers, digest, saved=None):
         """`saved` is an earlier result, whose times and answer stand in for the peers."""
-        self.compare({**peers, OURS: ours}, digest)
+        self.compare(ours, peers, digest)
+        peers = {name: call for name, call in peers.items() if name not in self.crashed}
         if saved:
             assert answers.agree(self.answer, saved["answer"]), "the answer differs from the saved"
             self.times = saved["times"] | self.times
@@ -48,11 +51,22 @@ class Race:
         self.turns[OURS] += self.rounds - 1
         self.benchmark.extra_info.update(best_times=self.times, calls_a_round=self.loops)
 
-    def compare(self, calls, digest):
-        digests = {name: digest(self.time(name, call)) for name, call in calls.items()}
-        self.answer = digests[OURS]
+    def compare(self, ours, peers, digest):
+        digests = {}
+        for name, call in peers.items():
+            try:
+                answer = self.time(name, call)
+            except Exception as error:
+                self.crashed.append(name)
+                if len(self.crashed) == len(peers):
+                    raise
+                warnings.warn(f"{name} crashed: {error}", stacklevel=1)
+            else:
+                digests[name] = digest(answer)
+                del answer
+        self.answer = digest(self.time(OURS, ours))
         others = {name: d for name, d in digests.items() if not answers.agree(d, self.answer)}
-        assert not others, f"hashfold gives {self.answer}; of {list(calls)}, these differ: {others}"
+        assert not others, f"hashfold gives {self.answer}; of {list(peers)}, these differ: {others}"
 
     def time(self, name, call, loops=1):
         start = time.perf_counter()

@@ -68,6 +68,9 @@ def test_job_tenfold(case, way):
     case.cost("memory", tenfold, " MB", limit, detail)
 
 
-def test_import(case):
-    best = min(python("-c", IMPORT) for _ in range(case.options.rounds))
+def test_import(case, monkeypatch, tmp_path):
+    # An installed package has its bytecode compiled, which here the first run does.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path))
+    best = min(python("-c", IMPORT) for _ in range(1 + case.options.rounds))
     case.cost("import", best * 1000, " ms", 30, "after NumPy's")

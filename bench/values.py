@@ -32,6 +32,6 @@ def query(fold, keys):
 def digest(fold, n_keys=1):
     if fold == "mode":  # libraries break ties differently, so only the groups are compared
         return lambda answer: answers.digest(answer, n_keys) | {"sums": []}
-    if fold == "quantile":  # DataFusion interpolates to six digits
-        return partial(answers.digest, n_keys=n_keys, tolerance=2e-6)
+    if fold in ("quantile", "corr"):  # DataFusion's have fewer correct digits
+        return partial(answers.digest, n_keys=n_keys, tolerance=1e-4)
     return partial(answers.digest, n_keys=n_keys)
