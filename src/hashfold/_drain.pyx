@@ -167,7 +167,7 @@ cdef void plan_slab(Drain* job, size_t before, double rounds_to_come) noexcept n
     enter_slab(job, 0)
 
 
-cdef bint drain(
+cdef bint drain_pieces(
     Store store, const RecordShape* record, const Wire* wires, Piece* pieces, int n_pieces,
     int64_t rows_to_come, int threads,
 ) noexcept nogil:

@@ -95,7 +95,8 @@ cdef void run_lane(void* context, int64_t index) noexcept nogil:
     cdef Lane* lane = round.lanes + index
     cdef Workspace space
     cdef int later
-    if lane.shard == NULL and open_shard(round.shape, &lane.own, round.lanes.shard.table.direct_size):
+    cdef size_t direct_size = round.lanes.shard.table.direct_size
+    if lane.shard == NULL and open_shard(round.shape, &lane.own, direct_size):
         lane.shard = &lane.own
     elif index and lane.shard != NULL:
         clear_states(round.shape, lane.shard, 0, lane.shard.table.count + 1)

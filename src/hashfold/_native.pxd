@@ -27,6 +27,7 @@ cdef extern from *:
         return (uint64_t)product ^ (uint64_t)(product >> 64);
     }
     #endif
+    static const uint64_t hf_ones_then_zeros[4] = {~0ULL, ~0ULL, 0, 0};
     #ifdef __linux__
     #include <sys/mman.h>
     #define hf_want_huge_pages(p, n) madvise((void *)((uintptr_t)(p) & ~4095ULL), n, MADV_HUGEPAGE)
@@ -40,6 +41,7 @@ cdef extern from *:
     uint64_t mix "hf_mix"(uint64_t, uint64_t) nogil  # the halves of the 128-bit product, xored
     int want_huge_pages "hf_want_huge_pages"(void*, size_t) nogil
 
+    const char* ONES_THEN_ZEROS "((const char *)hf_ones_then_zeros)"
     const bint COLLIDE "HASHFOLD_COLLIDE"
     const uint64_t SIGN "(1ULL << 63)"
     const uint64_t ALL_ONES "(~0ULL)"
@@ -137,22 +139,24 @@ cdef inline void point_text(uint64_t* cell, const void* data) noexcept nogil:
     cell[1] = LONG_TEXT | <size_t>data
 
 
+cdef inline void make_short_text(uint64_t* cell, const void* data, size_t size) noexcept nogil:
+    """Reads 16 bytes, and masks them: the lengths of real words defeat a branch."""
+    cdef uint64_t[2] text, mask
+    memcpy(text, data, 16)
+    memcpy(mask, ONES_THEN_ZEROS + 16 - size, 16)
+    cell[0], cell[1] = text[0] & mask[0], text[1] & mask[1] | <uint64_t>size << 56
+
+
 cdef inline bint make_text(
     uint64_t* cell, const char* data, size_t size, size_t readable
 ) noexcept nogil:
     """Write the cell for `data`, of which `readable` bytes may be read. True if it is long."""
-    cdef uint64_t low, high
     if size > SHORT_TEXT:
         cell[0] = (0 if COLLIDE else XXH3_64bits(data, size) << 32) | (size & 0xFFFFFFFFU)
         point_text(cell, data)
         return True
     if readable >= 16:
-        memcpy(&low, data, 8)
-        memcpy(&high, data + 8, 8)
-        # Masks, not branches: the lengths of real words cannot be predicted.
-        readable = (<uint64_t>1 << (size * 8 & 63)) - 1
-        cell[0] = low & (readable | -(size >> 3))
-        cell[1] = high & readable & -(size >> 3) | <uint64_t>size << 56
+        make_short_text(cell, data, size)
     else:
         cell[0] = 0
         cell[1] = <uint64_t>size << 56

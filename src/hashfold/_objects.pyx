@@ -11,7 +11,7 @@ from cpython.unicode cimport PyUnicode_AsUTF8AndSize
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 from libc.string cimport memcpy
 
-from hashfold._native cimport as_word, make_text, prefetch
+from hashfold._native cimport as_word, is_long, make_text, prefetch
 
 import array
 import collections
@@ -110,6 +110,8 @@ def pack(items):
             cell[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
             if overflow:
                 return None
+        if is_text and is_long(cell) and len(item) >> 30:  # its bytes may not fit 32 bits
+            return None
         cell += 1 + is_text
     return kind, cells, missing, owners
 

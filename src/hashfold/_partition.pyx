@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from hashfold._core cimport N_SHARDS, build_index, choose_shards, drop_index, find_ids
 from hashfold._crew cimport run_tasks
-from hashfold._drain cimport drain
+from hashfold._drain cimport drain_pieces
 from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, Cells, allocate, arena_clear, share
 from hashfold._scatter cimport Buffer, Piece, RecordShape, Scatter, scatter_piece
@@ -40,7 +40,9 @@ cdef enum:
 NO_ROOM = "out of memory for the table"
 
 
-cdef bint deal_groups(const Shape* shape, const Shard* head, Shard* shards, uint8_t* order) noexcept nogil:
+cdef bint deal_groups(
+    const Shape* shape, const Shard* head, Shard* shards, uint8_t* order
+) noexcept nogil:
     """Copy each group of the head to its shard. Texts and records stay in the head's heap."""
     cdef size_t i, id, part, start, words, count = head.table.count, width = shape.key.width
     cdef size_t[N_SHARDS] counts
@@ -210,7 +212,7 @@ cdef class Rounds:
         if self.n_pieces == 0:
             return
         with nogil:
-            ok = drain(
+            ok = drain_pieces(
                 self.store, &self.record, self.wires, self.pieces, self.n_pieces, rows_to_come,
                 self.threads,
             )

@@ -57,7 +57,9 @@ cdef inline size_t rows_in_chain(
     return buffer.blocks[shard] * record.block_rows - free_words // record.words
 
 
-cdef inline void spread(uint64_t** records, int n, size_t offset, const Cells* cells) noexcept nogil:
+cdef inline void spread(
+    uint64_t** records, int n, size_t offset, const Cells* cells
+) noexcept nogil:
     cdef const uint64_t* values = cells.values
     cdef size_t i, word, width = cells.stride
     if width == 1:

@@ -15,6 +15,7 @@ from hashfold._native cimport (
     as_float,
     as_word,
     keep_text,
+    make_short_text,
     make_text,
 )
 
@@ -119,6 +120,14 @@ cdef bint read_offsets(
     cdef const char* heap = chunk.heap
     cdef size_t i, start, stop, heap_size = chunk.heap_size
     cdef bint has_long = False
+    cdef Offset sizes = 0
+    for i in range(<size_t>n):
+        sizes |= offsets[i + 1] - offsets[i]
+    if 0 <= sizes <= SHORT_TEXT and offsets[0] >= 0 and <size_t>offsets[n] + 16 <= heap_size:
+        for i in range(<size_t>n):
+            start = offsets[i]
+            make_short_text(words + 2 * i, heap + start, offsets[i + 1] - start)
+        return False
     for i in range(<size_t>n):
         stop = min(<size_t>offsets[i + 1], heap_size)
         start = min(<size_t>offsets[i], stop)
@@ -129,17 +138,13 @@ cdef bint read_offsets(
 cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) noexcept nogil:
     cdef const uint32_t* view
     cdef const char* data
-    cdef uint64_t[3] inline_text
     cdef size_t i, size
     cdef bint has_long = False
-    inline_text[2] = 0
     for i in range(<size_t>n):
         view = <const uint32_t*>chunk.data + 4 * (row + i)
         size = view[0]
-        if size <= 12:
-            memcpy(inline_text, view + 1, 8)
-            inline_text[1] = view[3]
-            make_text(words + 2 * i, <const char*>inline_text, size, 16)
+        if size <= 12:  # reading 16 bytes from its text goes into the next view
+            make_text(words + 2 * i, <const char*>(view + 1), size, 16 * (n - i) - 4)
         elif view[2] < chunk.heap_size and (
             chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
         ):
@@ -218,6 +223,7 @@ cdef bint read_string_dtype(
             text.size = 0
             if reader.nullable:
                 flags[i] = True
+        arena.failed |= text.size >> 32 != 0
         # A short string lies in its 16-byte item. A long one may move once the lock is gone.
         if make_text(words + 2 * i, text.buf, text.size, 16 if text.buf == item else text.size):
             keep_text(words + 2 * i, arena)
@@ -379,6 +385,9 @@ cdef class Source:
 
     def __dealloc__(self):
         free(self.reader.chunks)
+
+    def __len__(self):
+        return self.length
 
     @property
     def nullable(self):

@@ -144,7 +144,7 @@ def hash_words(const uint64_t[::1] words):
 
 
 def sort_words(TextCells cells, const int64_t[::1] rows, size_t depth):
-    """Seven bytes of each text from `depth` on, then how many it has left (at most 8), as a number."""
+    """As one number: seven bytes of a text from `depth` on, and how many are left, up to 8."""
     result = np.empty(len(rows), np.uint64)
     cdef uint64_t[::1] words = result
     cdef const uint64_t* cell

@@ -15,7 +15,11 @@ cnp.import_array()
 cdef extern from *:
     """
     #ifdef _MSC_VER
-    static inline int hf_lowest_bit(uint64_t x) { unsigned long i; _BitScanForward64(&i, x); return i; }
+    static inline int hf_lowest_bit(uint64_t x) {
+        unsigned long i;
+        _BitScanForward64(&i, x);
+        return i;
+    }
     #else
     #define hf_lowest_bit __builtin_ctzll
     #endif
@@ -35,7 +39,6 @@ cdef struct Job:
     int64_t n_tasks
     int64_t* counts  # words that start in each task's stretch; then, words before it
     uint32_t* views  # NULL while counting
-    int heap_bits
 
 
 cdef inline int wide_space_at(const Job* job, int64_t i) noexcept nogil:
@@ -74,7 +77,9 @@ cdef inline uint64_t pack_flags(const uint8_t* flags) noexcept nogil:
     return bits
 
 
-cdef inline void write_view(const Job* job, uint32_t* view, int64_t start, int64_t stop) noexcept nogil:
+cdef inline void write_view(
+    const Job* job, uint32_t* view, int64_t start, int64_t stop
+) noexcept nogil:
     cdef uint64_t low = 0, size = stop - start
     cdef uint32_t high = 0
     if start + 12 <= job.size:
@@ -88,7 +93,7 @@ cdef inline void write_view(const Job* job, uint32_t* view, int64_t start, int64
     high &= (<uint64_t>1 << 8 * (min(max(size, <uint64_t>8), <uint64_t>12) - 8)) - 1
     view[0], view[1], view[2], view[3] = size, low, low >> 32, high
     if size > 12:
-        view[2], view[3] = start >> job.heap_bits, start & ((<int64_t>1 << job.heap_bits) - 1)
+        view[2], view[3] = 0, start
 
 
 cdef void scan(void* context, int64_t task) noexcept nogil:
@@ -151,14 +156,14 @@ def utf8_of(str text):
     return array
 
 
-def word_views(const uint8_t[::1] text, bint is_str, int heap_bits, int threads):
-    """A view for each word. Heap `i` is the text from byte `i << heap_bits` on."""
+def word_views(const uint8_t[::1] text, bint is_str, int threads):
+    """A view for each word. The text is their one heap, and must be shorter than 2**32 bytes."""
     cdef int64_t n_tasks = max(min(len(text) >> 17, 4 * threads), 1)
     counts = np.zeros(n_tasks + 1, np.int64)
     if len(text) == 0:
         return np.empty((0, 4), np.uint32)
     cdef int64_t[::1] counts_view = counts
-    cdef Job job = Job(&text[0], len(text), is_str, n_tasks, &counts_view[0], NULL, heap_bits)
+    cdef Job job = Job(&text[0], len(text), is_str, n_tasks, &counts_view[0], NULL)
     with nogil:
         run_tasks(scan, &job, n_tasks, threads)
     np.cumsum(counts, out=counts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,11 @@ from hashfold.columns.keys import read_keys
 from hashfold.columns.order import sort_order
 from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
 from hashfold.engine.rows import read_rows
-from hashfold.engine.settings import check_count, check_threads, settings_for
+from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
+from hashfold.folds.catalogue import named
 from hashfold.result import Folded, make_result
+
+_SUM_OF_ONES = Settings(replace(named("count"), name="sum"))  # which reads no values
 
 
 def fold(
@@ -43,7 +47,8 @@ def fold(
     {7: {'min': 1.5, 'mean': 3.0}, 3: {'min': 2.0, 'mean': 2.0}}
     """
     threads = check_threads(threads)
-    settings = settings_for(op, None, skip_nan)
+    counts_rows = values is None and type(op) is str and op == "sum"
+    settings = _SUM_OF_ONES if counts_rows else settings_for(op, None, skip_nan)
     rows = read_rows(settings, keys, values)
     if size is None:
         return make_result(fold_batch(settings, rows, threads), sort, threads)

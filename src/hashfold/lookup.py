@@ -23,7 +23,7 @@ def find_rows(groups: Groups, keys: Any) -> Array:
     if len(columns) == 1 == len(form.names) and isinstance(first, Dictionary) and len(first):
         rows = first.recoded(np.arange(len(first.values))).load()
         found = np.append(groups.find([first.values]), groups.find([objects([None])]))
-        return found[rows.data if rows.missing is None else np.where(rows.missing, -1, rows.data)]  # type: ignore[no-any-return]
+        return found[rows.data if rows.missing is None else np.where(rows.missing, -1, rows.data)]
     plain = list(map(scalars, columns))
     if given_form.kind == "column" != form.kind and plain[0].type.kind == "O":
         tuples = plain[0].to_python()
@@ -46,7 +46,11 @@ def values_at(column: Result, rows: Array, default: Any) -> Any:
     """The given rows as users get them, with `default` where a row is -1."""
     absent: Flags | None = rows < 0 if len(rows) and rows.min() < 0 else None
     if absent is not None and default is not None:
-        column, absent = _with_last(column, default), None
+        column, rows, absent = (
+            _with_last(column, default),
+            np.where(absent, len(column), rows),
+            None,
+        )
     return column.take(rows, absent).to_numpy()
 
 
@@ -55,7 +59,11 @@ def _with_last(column: Result, item: Any) -> Result:
         items = np.broadcast_to(np.asarray(item, object), len(column.columns)).tolist()
         return Matrix([_append(c, [i]) for c, i in zip(column.columns, items, strict=True)])
     if isinstance(column, Lists):
-        items = list(item) if isinstance(item, set | frozenset | list | tuple | np.ndarray) else [item]
+        if not isinstance(item, set | frozenset | list | tuple | np.ndarray):
+            raise TypeError(
+                f"default must be a list or a set for this fold, not {type(item).__name__}"
+            )
+        items = list(item)
         offsets = join_offsets([column.offsets, np.array([0, len(items)])])
         return Lists(offsets, _append(column.elements, items))
     return _append(column, [item])

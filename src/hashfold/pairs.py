@@ -87,7 +87,8 @@ class PairFolder(Buffer):
             return output.items()
         if isinstance(output, str | bytes) or not hasattr(output, "__iter__"):
             raise TypeError(
-                f"mapper must yield or return (key, value) pairs or a Batch, not {type(output).__name__}"
+                "mapper must yield or return (key, value) pairs or a Batch, "
+                f"not {type(output).__name__}"
             )
         return output
 
@@ -135,7 +136,11 @@ class PairFolder(Buffer):
             if groups is not None and groups.failed_rows:
                 positions = [positions[bisect.bisect(starts, groups.failed_rows[0]) - 1]]
             first, last = positions[0], positions[-1]
-            where = f"the input at position {first}" if first == last else f"the inputs at positions {first} to {last}"
+            where = (
+                f"the input at position {first}"
+                if first == last
+                else f"the inputs at positions {first} to {last}"
+            )
             error.add_note(f"while folding {where}")
             self.blamed = error
             raise
@@ -149,7 +154,9 @@ class PairFolder(Buffer):
         if "intersection" in self.names:
             for kind in set(map(type, values)):
                 if not issubclass(kind, (*COLLECTIONS, tuple, type(None))):
-                    raise TypeError(f"intersection needs collections as values, not {kind.__name__}")
+                    raise TypeError(
+                        f"intersection needs collections as values, not {kind.__name__}"
+                    )
         paired = 2 in self.op.arity and all(
             isinstance(value, tuple | list) and len(value) == 2 for value in values
         )

@@ -36,7 +36,17 @@ class Folded:
     array([3, 5])
     """
 
-    __slots__ = ("_as_dict", "_columns", "_form", "_indexes", "_keys", "_rule", "_threads", "keys", "values")
+    __slots__ = (
+        "_as_dict",
+        "_columns",
+        "_form",
+        "_indexes",
+        "_keys",
+        "_rule",
+        "_threads",
+        "keys",
+        "values",
+    )
 
     def __init__(
         self,

@@ -187,4 +187,6 @@ def _nothing(settings: Settings, n_keys: int = 1) -> Partial:
     values: Any = ([], []) if settings.requests[0].op.arity == (2,) else []
     if settings.form == "named":
         values = {name: [] for request in settings.requests for name in request.columns or ()}
-    return fold_batch(settings, read_rows(settings, [] if n_keys == 1 else ([],) * n_keys, values), 1)
+    return fold_batch(
+        settings, read_rows(settings, [] if n_keys == 1 else ([],) * n_keys, values), 1
+    )

@@ -9,10 +9,8 @@ from hashfold._words import utf8_of, word_views
 from hashfold.columns.column import Column
 from hashfold.columns.python import read_objects
 from hashfold.columns.read import Words
-from hashfold.columns.types import BYTES, STR
+from hashfold.columns.types import BYTES, MAX_TEXT, STR
 from hashfold.engine.tuning import threads_for
-
-_HEAP_BITS = 30  # a view has 32 bits for its offset
 
 
 def words(text: str | bytes) -> Words:
@@ -31,8 +29,10 @@ def words(text: str | bytes) -> Words:
         data = utf8_of(str(text)) if isinstance(text, str) else np.frombuffer(text, np.uint8)
     except UnicodeEncodeError:  # lone surrogates, which only Python objects can hold
         return Words(read_objects(text.split()))
-    views = word_views(data, is_str, _HEAP_BITS, threads_for(len(data) // 8, None))
-    heaps = np.arange(0, len(data) + 1, 1 << _HEAP_BITS, np.uintp) + np.uintp(data.ctypes.data)
+    if len(data) > MAX_TEXT:
+        raise ValueError(f"text may have at most {MAX_TEXT:,} bytes; pass it in parts")
+    views = word_views(data, is_str, threads_for(len(data) // 8, None))
+    heaps = np.array([data.ctypes.data], np.uintp)
     source = Source(Format.VIEWS, 16)
-    source.add((data, views, heaps), len(views), views.ctypes.data, 16, 0, 0, heaps.ctypes.data, len(heaps))
+    source.add((data, views, heaps), len(views), views.ctypes.data, 16, 0, 0, heaps.ctypes.data, 1)
     return Words(Column((STR if is_str else BYTES)._replace(python=True), source))

@@ -1,1 +1,1 @@
-"""Typed fold kernels, a family to a module. A kernel updates states by group id and knows no key."""
+"""Typed fold kernels, a family to a module. They update states by group id, and know no key."""

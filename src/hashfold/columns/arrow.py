@@ -8,21 +8,24 @@ import nanoarrow as na
 import numpy as np
 
 from hashfold._source import Format, Source
-from hashfold.columns.column import Array, Column, Flags, concatenate, objects, vacant
+from hashfold.columns.cast import with_usual_unit
+from hashfold.columns.column import Array, Column, Flags, concatenate, object_array, objects, vacant
 from hashfold.columns.nested import (
     AnyColumn,
     Dictionary,
     Lists,
     Matrix,
+    Structs,
     join_offsets,
     ordered,
     scalars,
 )
-from hashfold.columns.types import BOOL, BYTES, INT, STR, ColumnType, type_of
+from hashfold.columns.types import BOOL, BYTES, INT, MAX_TEXT, OBJECT, STR, ColumnType, type_of
 
 _NUMBERS = dict(zip("cCsSiIlLefg", "i1 u1 i2 u2 i4 u4 i8 u8 f2 f4 f8".split(), strict=True))  # noqa: SIM905
 _FORMATS = {"i": Format.SIGNED, "u": Format.UNSIGNED, "f": Format.FLOAT}
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
+_DAY = 86_400
 _ORDERED = 1  # a flag of the schema
 
 
@@ -41,6 +44,10 @@ def open_arrow(data: Any) -> ArrowColumn:
 def fields_of(table: ArrowColumn) -> list[tuple[str, ArrowColumn]]:
     if any(_nulls(chunk) is not None for chunk in table.chunks):
         raise ValueError("a table's rows cannot be null as a whole")
+    return _fields(table)
+
+
+def _fields(table: ArrowColumn) -> list[tuple[str, ArrowColumn]]:
     return [
         (field.name, ArrowColumn(field, [_child(c, i, c.offset, len(c)) for c in table.chunks]))
         for i, field in enumerate(table.schema.children)
@@ -86,7 +93,13 @@ def read_arrow(column: ArrowColumn) -> AnyColumn:
         return Column(STR if format[-1] in "uU" else BYTES, _text_source(chunks, format))
     if format.startswith("w:"):
         return Column(BYTES, _fixed_width(chunks, Format.FIXED_BYTES, int(format[2:])))
-    if format in ("+l", "+L") or format.startswith("+w:"):
+    if format == "+s":
+        return _read_structs(column)
+    if format == "ttn":
+        nanoseconds = Column(INT, _fixed_width(chunks, Format.SIGNED, 8)).to_numpy()
+        if (nanoseconds % 1000).any():
+            raise ValueError("times of day with nanoseconds are not supported: cast them to int64")
+    if format in ("+l", "+L", "+m") or format.startswith("+w:"):
         return _read_lists(column)
     if format == "n":
         return vacant(INT, sum(map(len, chunks)))
@@ -124,6 +137,8 @@ def _text_source(chunks: list[Any], format: str) -> Source:
             heap = addresses.ctypes.data, len(heaps) - 1  # the last buffer holds their sizes
         else:
             heap = heaps[0], chunk.view().buffer(2).size_bytes
+            if heap[1] > MAX_TEXT and np.diff(_buffer(chunk, 1, np.int64)).max() > MAX_TEXT:
+                raise ValueError(f"a string may have at most {MAX_TEXT:,} bytes")
         data += chunk.offset * itemsize
         source.add(
             (chunk, addresses), len(chunk), data, itemsize, _validity(chunk), chunk.offset, *heap
@@ -143,36 +158,56 @@ def _read_dictionary(column: ArrowColumn) -> Dictionary:
             total += len(values)
             dictionaries.append(values)
         chunk_spans.append(spans[place])
-    values = scalars(read_arrow(ArrowColumn(schema.dictionary, [d for d in dictionaries if len(d)])))
+    values = scalars(
+        read_arrow(ArrowColumn(schema.dictionary, [d for d in dictionaries if len(d)]))
+    )
     if schema.flags & _ORDERED:
         values = ordered(values)
     return Dictionary(_read_numbers(chunks, schema.format), values.load(), chunk_spans)
 
 
+def _missing(chunks: list[Any]) -> Flags | None:
+    nulls = list(map(_nulls, chunks))
+    if all(flags is None for flags in nulls):
+        return None
+    pairs = zip(chunks, nulls, strict=True)
+    return np.concatenate(
+        [np.zeros(len(c), bool) if flags is None else flags for c, flags in pairs]
+    )
+
+
+def _read_structs(column: ArrowColumn) -> Structs:
+    fields = {name: scalars(read_arrow(field)).to_python() for name, field in _fields(column)}
+    n_rows, missing = sum(map(len, column.chunks)), _missing(column.chunks)
+    rows = object_array([{name: items[i] for name, items in fields.items()} for i in range(n_rows)])
+    if missing is not None:
+        rows[missing] = None
+    return Structs(OBJECT, rows, missing)
+
+
 def _read_lists(column: ArrowColumn) -> Lists:
     schema, chunks = column
     size = int(schema.format[3:]) if schema.format[1] == "w" else None
-    parts, children, nulls = [np.zeros(1, np.int64)], [], [np.zeros(0, bool)]
+    parts, children = [np.zeros(1, np.int64)], []
     for chunk in chunks:
         if size is None:
-            offsets = _buffer(chunk, 1, np.int32 if schema.format == "+l" else np.int64)
+            offsets = _buffer(chunk, 1, np.int64 if schema.format == "+L" else np.int32)
             offsets = offsets[chunk.offset : chunk.offset + len(chunk) + 1]
         else:
             offsets = (chunk.offset + np.arange(len(chunk) + 1)) * size
         parts.append(offsets)
         if offsets[-1] > offsets[0]:
             children.append(_child(chunk, 0, int(offsets[0]), int(offsets[-1] - offsets[0])))
-        flags = _nulls(chunk)
-        nulls.append(np.zeros(len(chunk), bool) if flags is None else flags)
     elements = scalars(read_arrow(ArrowColumn(schema.child(0), children))).load()
-    missing = np.concatenate(nulls)
-    return Lists(join_offsets(parts), elements, missing if missing.any() else None, size=size)
+    return Lists(join_offsets(parts), elements, _missing(chunks), size=size)
 
 
 def export_table(columns: dict[str, Column | Lists | Matrix]) -> Any:
     """The capsule of a stream with one record batch."""
     arrays = [export_column(column) for column in columns.values()]
-    schema = na.struct({name: array.schema for name, array in zip(columns, arrays, strict=True)}, False)
+    schema = na.struct(
+        {name: array.schema for name, array in zip(columns, arrays, strict=True)}, False
+    )
     batch = na.c_array_from_buffers(schema, len(arrays[0]), [None], children=arrays)
     return na.c_array_stream(batch).__arrow_c_stream__()
 
@@ -189,7 +224,9 @@ def export_column(column: Column | Lists | Matrix) -> Any:
         return na.c_array_from_buffers(schema, n, [None, column.offsets], children=[child])
     if isinstance(column, Matrix):
         width = len(column.columns)
-        child = export_column(concatenate(column.columns).take(np.arange(n * width).reshape(width, n).T.ravel()))
+        child = export_column(
+            concatenate(column.columns).take(np.arange(n * width).reshape(width, n).T.ravel())
+        )
         schema = na.fixed_size_list(child.schema, width)
         return na.c_array_from_buffers(schema, n, [None], children=[child])
 
@@ -198,15 +235,18 @@ def export_column(column: Column | Lists | Matrix) -> Any:
         import pyarrow  # only it can find the Arrow type of arbitrary objects
 
         return na.c_array(pyarrow.array(column.to_python()))
+    if type.kind in "Mm":
+        column = with_usual_unit(column)
     data, heap, missing = column.flatten()
     if heap is not None:
         schema, buffers = na.large_string() if type.kind == "T" else na.large_binary(), [data, heap]
     elif type.kind == "b":
         schema, buffers = na.bool_(), [_bitmap(data != 0)]
     elif type.kind in "Mm":
-        times = data.view(type.dtype)
-        missing = np.isnat(times) if missing is None else missing | np.isnat(times)
-        schema, buffers = _export_times(times, type)
+        is_nat = np.isnat(data.view(column.type.dtype))
+        missing = is_nat if missing is None else missing | is_nat
+        schema, data = _time_schema(type, column.type, np.where(missing, 0, data))
+        buffers = [data]
     else:
         schema = getattr(na, type.dtype.name)()
         buffers = [data.astype(type.dtype, copy=False).view(np.uint8)]
@@ -214,12 +254,10 @@ def export_column(column: Column | Lists | Matrix) -> Any:
     return na.c_array_from_buffers(schema, n, [validity, *buffers])
 
 
-def _export_times(times: Array, type: ColumnType) -> tuple[Any, list[Array]]:
-    unit = np.datetime_data(type.dtype)[0]
-    if type.kind == "M" and unit in ("Y", "M", "W", "D"):
-        return na.date32(), [times.astype("M8[D]").view(np.int64).astype(np.int32)]
-    if unit in ("Y", "M", "ps", "fs", "as", "generic"):
-        raise TypeError(f"Arrow has no type for {type.dtype}")
-    unit = unit if unit in _UNITS.values() else "s"
-    schema = na.timestamp(unit, type.zone) if type.kind == "M" else na.duration(unit)
-    return schema, [times.astype(f"{type.kind}8[{unit}]", copy=False).view(np.int64)]
+def _time_schema(given: ColumnType, usual: ColumnType, ticks: Array) -> tuple[Any, Array]:
+    unit = np.datetime_data(usual.dtype)[0]
+    if usual.kind == "m":
+        return na.duration(unit), ticks
+    if np.datetime_data(given.dtype)[0] in "YMWD" and (abs(ticks) < 2**31 * _DAY).all():
+        return na.date32(), (ticks // _DAY).astype(np.int32)
+    return na.timestamp(unit, usual.zone), ticks

@@ -43,6 +43,15 @@ def cast(column: Column, type: ColumnType, exact: bool = True) -> Column:
     return result
 
 
+def with_usual_unit(times: Column) -> Column:
+    """Times in one of the four units that Arrow and pandas have, if that changes none."""
+    kind, unit = times.type.kind, np.datetime_data(times.type.dtype)[0]
+    if unit == "generic" or (kind == "m" and unit in "YM"):
+        raise TypeError(f"{times.type} has no fixed length, so it cannot be exported")
+    unit = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
+    return cast(times, times.type._replace(dtype=np.dtype(f"{kind}8[{unit}]")))
+
+
 def _same_cells(old: ColumnType, new: ColumnType) -> bool:
     if old.kind == new.kind:
         return old == new if old.kind == "c" else old.kind not in "Mm" or old.dtype == new.dtype

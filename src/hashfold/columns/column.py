@@ -41,7 +41,7 @@ class Column:
         self._source = data if isinstance(data, Source) else None
 
     def __len__(self) -> int:
-        return int(self.data.length if self.data is self._source else len(self.data))
+        return len(self.data)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return unflatten, (self.type, self.flatten())
@@ -75,14 +75,15 @@ class Column:
 
     def is_vacant(self) -> bool:
         """Whether no row has a value."""
-        if self.type.kind != "O":
-            source = self.source()
-            if not source.nullable:
-                return source.length == 0
-            least, greatest, _ = _keys.measure(source, 0, 16)
-            if least <= greatest:
-                return False
-        missing = self.load().missing
+        if self.type.kind == "O":
+            return False  # objects can hold whatever comes later
+        source = self.source()
+        if not source.nullable:
+            return source.length == 0
+        least, greatest, _ = _keys.measure(source, 0, 16)
+        if least <= greatest:
+            return False
+        missing = source.load()[1]
         return len(self) == 0 if missing is None else bool(missing.all())
 
     def take(self, rows: Array | slice, absent: Flags | None = None) -> Column:
@@ -126,9 +127,11 @@ class Column:
         else:
             data = _text.to_padded(data, type.dtype)
         if missing is None:
-            return data  # type: ignore[no-any-return]
+            return data
         if data.dtype.kind in "fMm":
-            data = np.where(missing, np.array("nat" if type.kind in "Mm" else "nan", data.dtype), data)
+            data = np.where(
+                missing, np.array("nat" if type.kind in "Mm" else "nan", data.dtype), data
+            )
         elif hasattr(data.dtype, "na_object"):
             data[missing] = data.dtype.na_object
         return np.ma.MaskedArray(data, missing)
@@ -151,6 +154,8 @@ class Column:
 def _python_times(times: Array, aware: bool) -> list[Any]:
     """`datetime` objects where they are exact, and NumPy's scalars elsewhere."""
     unit = np.datetime_data(times.dtype)[0]
+    if unit == "generic":  # NumPy cannot hash these
+        return times.tolist()
     usable = times
     if unit in ("ns", "ps", "fs", "as"):
         usable = times.astype(f"{times.dtype.kind}8[us]")
@@ -206,7 +211,14 @@ def unflatten(type: ColumnType, flat: tuple[Array, Array | None, Flags | None]) 
     validity = None if missing is None else np.packbits(~missing, bitorder="little")
     address = 0 if validity is None else validity.ctypes.data
     source.add(
-        (flat, validity), len(data) - 1, data.ctypes.data, 8, address, 0, heap.ctypes.data, len(heap)
+        (flat, validity),
+        len(data) - 1,
+        data.ctypes.data,
+        8,
+        address,
+        0,
+        heap.ctypes.data,
+        len(heap),
     )
     return Column(type, source)
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashfold.columns.column import Column, objects
-from hashfold.columns.nested import Dictionary, Lists, Matrix, frozen, stack
+from hashfold.columns.nested import Dictionary, Lists, Matrix, Structs, frozen, stack
 from hashfold.columns.read import name_of, named_columns, read_column
 
 MAX_COLUMNS = 4096
@@ -35,7 +35,9 @@ class KeyForm(NamedTuple):
         """Where each of these columns is among `other`'s. Named columns match by name."""
         if self.is_named and other.is_named:
             if set(self.names) != set(other.names):
-                raise ValueError(f"keys must have the columns {list(self.names)}, not {list(other.names)}")
+                raise ValueError(
+                    f"keys must have the columns {list(self.names)}, not {list(other.names)}"
+                )
             return [other.names.index(name) for name in self.names]
         if len(self.names) != len(other.names):
             raise ValueError(f"keys must have {len(self.names)} columns, not {len(other.names)}")
@@ -87,7 +89,9 @@ def read_keys(keys: Any) -> tuple[KeyForm, list[KeyColumn]]:
         columns = [read_column(data, f"keys[{name!r}]") for name, data in named.items()]
     elif isinstance(keys, tuple):
         form = KeyForm("tuple", tuple(map(name_of, keys)))
-        columns = [read_column(data, f"keys[{i}] (of a tuple of columns)") for i, data in enumerate(keys)]
+        columns = [
+            read_column(data, f"keys[{i}] (of a tuple of columns)") for i, data in enumerate(keys)
+        ]
     else:
         form, columns = KeyForm("column", (name_of(keys),)), [read_column(keys, "keys")]
         if isinstance(columns[0], Matrix):
@@ -99,6 +103,8 @@ def read_keys(keys: Any) -> tuple[KeyForm, list[KeyColumn]]:
     if min(lengths) != max(lengths):
         raise ValueError(f"the columns of keys must have one length, not {lengths}")
     return form, [
-        objects([frozen(row) for row in column.to_python()]) if isinstance(column, Lists | Matrix) else column
+        objects([frozen(row) for row in column.to_python()])
+        if isinstance(column, Lists | Matrix | Structs)
+        else column
         for column in columns
     ]

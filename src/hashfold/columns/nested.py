@@ -108,7 +108,7 @@ class Matrix:
 
 def stack(arrays: list[Array]) -> Array:
     masked = any(type(array) is not np.ndarray for array in arrays)
-    return np.ma.stack(arrays, axis=1) if masked else np.stack(arrays, axis=1)  # type: ignore[no-any-return]
+    return np.ma.stack(arrays, axis=1) if masked else np.stack(arrays, axis=1)
 
 
 @dataclass(frozen=True)
@@ -150,6 +150,12 @@ def ordered(values: Column) -> Column:
     """`values`, as a type whose order is theirs."""
     categories = tuple(item for item in dict.fromkeys(values.to_python()) if item is not None)
     return values.retyped(values.type._replace(categories=categories))
+
+
+class Structs(Column):
+    """Arrow's structs, as dicts. Unlike a user's own dicts they can be keys, as tuples."""
+
+    __slots__ = ()
 
 
 def frozen(item: Any) -> Any:

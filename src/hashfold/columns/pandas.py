@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from hashfold._source import Blank
+from hashfold.columns.cast import with_usual_unit
 from hashfold.columns.column import Column, object_array
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, ordered, scalars
 from hashfold.columns.python import packed, read_objects
 from hashfold.columns.types import STR, type_of
 
 ARRAYS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
-_MASKED = {
+_MASKED: dict[str, Any] = {
     "b": pd.arrays.BooleanArray,
     "i": pd.arrays.IntegerArray,
     "u": pd.arrays.IntegerArray,
@@ -29,7 +30,9 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
     """`read` takes the NumPy and Arrow arrays that are found inside."""
     dtype = data.dtype
     if isinstance(dtype, np.dtype) and type_of(dtype).kind != "O":
-        return Column(type_of(dtype), np.asarray(data), blank=_BLANKS.get(dtype.kind, Blank.NO_BLANK))
+        return Column(
+            type_of(dtype), np.asarray(data), blank=_BLANKS.get(dtype.kind, Blank.NO_BLANK)
+        )
     array = data if isinstance(data, pd.MultiIndex) else getattr(data, "array", data)
     if isinstance(dtype, pd.CategoricalDtype):
         values = scalars(read_pandas(array.categories, read)).load()
@@ -38,9 +41,9 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
         return Dictionary(codes, values, [slice(None)], distinct=True)
     if isinstance(dtype, pd.DatetimeTZDtype):
         times = array.asi8.view(f"M8[{dtype.unit}]")
-        type = type_of(times.dtype)._replace(zone=_zone_name(dtype.tz))
-        return Column(type, times, blank=Blank.BLANK_NAT)
-    if isinstance(array, tuple(_MASKED.values())):  # no public call gives these without a copy
+        zoned = type_of(times.dtype)._replace(zone=_zone_name(dtype.tz))
+        return Column(zoned, times, blank=Blank.BLANK_NAT)
+    if type(array) in _MASKED.values():  # no public call gives these without a copy
         return Column(type_of(array._data.dtype), array._data, array._mask)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
         return read(array.__arrow_array__())
@@ -48,7 +51,7 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
     items = np.asarray(array, object)
     column = packed(items, boxed=True)
     if column is None or column.type.kind == "f":
-        column = read_objects(np.where(pd.isna(items), None, items), boxed=True)
+        column = read_objects(np.where(pd.isna(items), np.array(None), items), boxed=True)
     return column.retyped(STR) if column.type.kind == "T" else column
 
 
@@ -68,7 +71,7 @@ def to_array(column: Column | Lists | Matrix) -> Any:
         return pd.Categorical(column.to_python(), list(type.categories), ordered=True)
     if type.kind in "TS":
         return object_array(column.to_python())
-    data = np.ma.getdata(column.to_numpy())
+    data = np.ma.getdata((with_usual_unit(column) if type.kind in "Mm" else column).to_numpy())
     if type.zone is not None:
         return pd.DatetimeIndex(data, tz="UTC").tz_convert(type.zone).array
     if missing is not None and missing.any() and data.dtype.kind in "biu":

@@ -12,6 +12,7 @@ from hashfold.columns.column import Column, counter
 from hashfold.columns.nested import AnyColumn, Lists, Matrix, scalars
 from hashfold.columns.python import read_objects
 from hashfold.columns.types import INT, type_of
+from hashfold.columns.words import Words
 from hashfold.ragged import Ragged
 
 
@@ -53,7 +54,9 @@ def read_column(data: Any, argument: str) -> AnyColumn:
     if _speaks_arrow(data) or _is(data, "hashfold.columns.arrow", "ArrowColumn"):
         from hashfold.columns import arrow
 
-        return arrow.read_arrow(data if isinstance(data, arrow.ArrowColumn) else arrow.open_arrow(data))
+        return arrow.read_arrow(
+            data if isinstance(data, arrow.ArrowColumn) else arrow.open_arrow(data)
+        )
     hint = "; a tuple means several columns" if isinstance(data, tuple) else ""
     raise TypeError(
         f"{argument} must be a column (an array, a list or a Series), "
@@ -61,43 +64,12 @@ def read_column(data: Any, argument: str) -> AnyColumn:
     )
 
 
-class Words:
-    """A column that the library has made itself, such as the words of a text."""
-
-    def __init__(self, column: Column) -> None:
-        self.column = column
-
-    def __len__(self) -> int:
-        return len(self.column)
-
-    def __iter__(self) -> Any:
-        return iter(self.tolist())
-
-    def __getitem__(self, index: int | slice) -> Any:
-        self.column = self.column.load()
-        if isinstance(index, slice):
-            return Words(self.column.take(np.arange(*index.indices(len(self)))))
-        return self.column.take(np.array([index])).to_python()[0]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.asarray(self.column.to_numpy(), dtype)
-
-    def __arrow_c_array__(self, requested_schema: object = None) -> Any:
-        from hashfold.columns.arrow import export_column
-
-        return export_column(self.column).__arrow_c_array__()
-
-    def tolist(self) -> list[Any]:
-        return self.column.to_python()
-
-    def __repr__(self) -> str:
-        return f"<{len(self):,} words>"
-
-
 def _read_array(array: Any, argument: str) -> Column | Matrix:
     if array.ndim != 1:
         if array.ndim != 2 or array.shape[1] == 0:
-            raise ValueError(f"{argument} must be 1-D, or 2-D with columns; its shape is {array.shape}")
+            raise ValueError(
+                f"{argument} must be 1-D, or 2-D with columns; its shape is {array.shape}"
+            )
         array = np.asarray(array) if isinstance(array, np.matrix) else array
         return Matrix([scalars(_read_array(column, argument)) for column in array.T])
     column_type, missing = type_of(array.dtype), None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+MAX_TEXT = 2**32 - 1  # bytes; a cell has 32 bits for the size
 STRING = np.dtypes.StringDType()
 WIDE: dict[str, np.dtype[Any]] = {
     kind: np.dtype(name)
@@ -84,5 +85,7 @@ def shared_types(old: ColumnType, new: ColumnType) -> list[ColumnType]:
         return [OBJECT] if (old.python and old.boxed) or (new.python and new.boxed) else []
     categories = old.categories if ordered else None
     keeps_missing = old.keeps_missing or new.keeps_missing
-    shared = ColumnType(old.kind, old.dtype, python, boxed, old.zone, categories, None, keeps_missing)
+    shared = ColumnType(
+        old.kind, old.dtype, python, boxed, old.zone, categories, None, keeps_missing
+    )
     return [shared._replace(kind=old.kind if len(kinds) == 1 else d.kind, dtype=d) for d in dtypes]

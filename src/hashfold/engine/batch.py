@@ -24,14 +24,18 @@ def _empty_index(form: KeyForm, keys: list[Column], threads: int | None, rule: o
     return Groups(plan_for(settings_for("count", rule, False), schema), threads)
 
 
-def index_keys(form: KeyForm, keys: list[Column], threads: int | None, rule: object = None) -> Groups:
+def index_keys(
+    form: KeyForm, keys: list[Column], threads: int | None, rule: object = None
+) -> Groups:
     """Groups with no folds, which tell each key's group number."""
     groups = _empty_index(form, keys, threads, rule)
     groups.update(groups.encode(keys), [])
     return groups
 
 
-def number_keys(form: KeyForm, keys: list[Column], threads: int | None) -> tuple[Array, list[Column]]:
+def number_keys(
+    form: KeyForm, keys: list[Column], threads: int | None
+) -> tuple[Array, list[Column]]:
     """Each row's group number, and the distinct keys."""
     groups = _empty_index(form, keys, threads, None)
     sources = groups.encode(keys)
@@ -42,7 +46,9 @@ def number_keys(form: KeyForm, keys: list[Column], threads: int | None) -> tuple
 
 def is_worth_coding(column: KeyColumn) -> bool:
     """Whether to group by a dictionary's codes, rather than by the value of each row."""
-    return isinstance(column, Dictionary) and len(column) >= max(len(column.values), TUNING.small_rows)
+    return isinstance(column, Dictionary) and len(column) >= max(
+        len(column.values), TUNING.small_rows
+    )
 
 
 def coded(column: KeyColumn, threads: int | None) -> tuple[Column, Column | None]:
@@ -54,7 +60,11 @@ def coded(column: KeyColumn, threads: int | None) -> tuple[Column, Column | None
     if column.distinct:
         return column.codes, values
     numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
-    if len(distinct) == len(values) and len(set(map(str, column.spans))) == 1 and values.missing is None:
+    if (
+        len(distinct) == len(values)
+        and len(set(map(str, column.spans))) == 1
+        and values.missing is None
+    ):
         return column.codes, values
     if values.missing is not None:
         numbers[values.missing] = -1
@@ -65,7 +75,9 @@ def decoded(codes: Column, values: Column | None) -> Column:
     if values is None:
         return codes
     rows: Array = codes.data.astype(np.int64)
-    return values.take(rows if codes.missing is None else np.where(codes.missing, -1, rows), codes.missing)
+    return values.take(
+        rows if codes.missing is None else np.where(codes.missing, -1, rows), codes.missing
+    )
 
 
 def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
@@ -93,5 +105,7 @@ def fold_sized(settings: Settings, rows: Rows, threads: int | None, size: int) -
         near = keys.take(slice(groups.rows, groups.rows + 1024)).to_python()
         key = next((key for key in near if key is None or not 0 <= key < size), None)
         found = "a missing key" if key is None else key
-        raise ValueError(f"with size={size}, keys must be from 0 to {size - 1}; found {found}") from None
+        raise ValueError(
+            f"with size={size}, keys must be from 0 to {size - 1}; found {found}"
+        ) from None
     return groups.export()

@@ -45,7 +45,9 @@ class Driver:
 
     def _sampled_layout(self, keys: list[Source], start: int, old: Layout | None) -> Layout:
         types, known = self.plan.stored_key_types, old.extents if old else [None] * len(keys)
-        extents = [sample_extent(t, key, start, k) for t, key, k in zip(types, keys, known, strict=True)]
+        extents = [
+            sample_extent(t, key, start, k) for t, key, k in zip(types, keys, known, strict=True)
+        ]
         if self.misfits > 4:
             extents = [full_extent(t, e.nullable) for t, e in zip(types, extents, strict=True)]
         n_rows = keys[0].length + (self.store.rows if old else 0)
@@ -71,7 +73,9 @@ class Driver:
             if self.store.sharded:
                 start, outcome = self._scatter(feed, start, stop, more_to_come)
             elif codes is not None:
-                start, outcome = self._lanes(1).fold(feed, start, stop, 1, _NO_LIMIT, codes[start - first :])
+                start, outcome = self._lanes(1).fold(
+                    feed, start, stop, 1, _NO_LIMIT, codes[start - first :]
+                )
             else:
                 start, outcome = self._fold_in_lanes(feed, start, stop, more_to_come)
             if outcome == _CROWDED:
@@ -87,7 +91,9 @@ class Driver:
             self.lanes = Lanes(self.store, n_lanes)
         return self.lanes
 
-    def _fold_in_lanes(self, feed: Feed, start: int, stop: int, more_to_come: bool) -> tuple[int, int]:
+    def _fold_in_lanes(
+        self, feed: Feed, start: int, stop: int, more_to_come: bool
+    ) -> tuple[int, int]:
         store, n_rows = self.store, stop - start
         if n_rows < TUNING.small_rows and not more_to_come:
             return self._lanes(1).fold(feed, start, stop, 1, _NO_LIMIT)
@@ -98,7 +104,9 @@ class Driver:
             n_lanes = max(min(n_lanes, n_rows // (2 * self.size + 1), room + 3), 1)
         elif more_to_come or n_rows >= TUNING.shard_rows:
             # A direct index is small, and its probes do not read the keys.
-            limit = cache_bytes() // (group_bytes - 4 if store.layout.direct_size else group_bytes + 32)
+            limit = cache_bytes() // (
+                group_bytes - 4 if store.layout.direct_size else group_bytes + 32
+            )
             if not store.ascending:
                 n_lanes = max(min(n_lanes, n_rows // (2 * min(store.n_groups, limit) + 1)), 1)
         stop = min(stop, start + n_lanes * (TUNING.lane_round_words // feed.row_words + 1))
@@ -107,7 +115,9 @@ class Driver:
     def _scatter(self, feed: Feed, start: int, stop: int, more_to_come: bool) -> tuple[int, int]:
         # A round holds several rows for each group, but scratch must not outgrow the table.
         store, rounds, n_rows = self.store, self.rounds, stop - start
-        affordable = (TUNING.scratch_bytes + 8 * store.group_words * store.n_groups) // (8 * feed.row_words + 2)
+        affordable = (TUNING.scratch_bytes + 8 * store.group_words * store.n_groups) // (
+            8 * feed.row_words + 2
+        )
         wanted = max(TUNING.least_round_rows, 16 * store.n_groups) if more_to_come else 0
         round_rows = max(min(max(wanted, n_rows), affordable), 1)
         if rounds is None or not rounds.takes(feed) or 3 * rounds.capacity < 2 * round_rows:

@@ -27,8 +27,12 @@ def finish(partial: Partial, threads: int | None) -> dict[Any, Result]:
         try:
             column = fold.finish(states, threads)
         except TooLarge as error:
-            (key,) = schema.key_form.to_python([c.take(np.array([error.group])) for c in partial.keys])
-            raise OverflowError(f"the {op.name} for key {key!r} does not fit {error.dtype}") from None
+            (key,) = schema.key_form.to_python(
+                [c.take(np.array([error.group])) for c in partial.keys]
+            )
+            raise OverflowError(
+                f"the {op.name} for key {key!r} does not fit {error.dtype}"
+            ) from None
         if op.numbers_rows:
             column = _row_numbers(column)  # type: ignore[arg-type]
         columns.append(_labelled(column) if column.type.kind == "c" else column)
@@ -45,7 +49,9 @@ def _row_numbers(column: Column) -> Column:
     column = column.load()
     if column.missing is None:
         return Column(INT, column.data)
-    return Column(INT, np.where(column.missing, np.iinfo(np.int64).max, column.data), column.missing)
+    return Column(
+        INT, np.where(column.missing, np.iinfo(np.int64).max, column.data), column.missing
+    )
 
 
 def _labelled(column: Column | Lists) -> Column | Lists:

@@ -105,7 +105,11 @@ class Groups:
             driver.fold(keys, feed, 0, n_rows, None, more_to_come)
 
     def _update_in_windows(
-        self, keys: list[Source], feed: Feed, inputs: list[list[Input]], interrupted: Callable[[], bool]
+        self,
+        keys: list[Source],
+        feed: Feed,
+        inputs: list[list[Input]],
+        interrupted: Callable[[], bool],
     ) -> None:
         assert self.driver is not None
         loaded = {
@@ -120,7 +124,9 @@ class Groups:
             failed: list[int] = []
             try:
                 for slot, running in self.hosted:
-                    running.update(groups, [c.take(slice(start, stop)) for c in loaded[slot]], failed)
+                    running.update(
+                        groups, [c.take(slice(start, stop)) for c in loaded[slot]], failed
+                    )
             finally:
                 self.failed_rows = [start + row for row in failed]
             # One thread folds the windows in order, so their size cannot change the answer.

@@ -36,6 +36,8 @@ def sample_extent(type: ColumnType, source: Source, start: int, known: Extent | 
     low, high, nullable = measure(source, start, _SAMPLES)
     nullable |= known is not None and known.nullable
     full = full_extent(type, nullable)
+    if type.kind == "f":
+        return full
     if low > high:  # all missing
         return Extent(0, 0, nullable) if known is None else known._replace(nullable=nullable)
     if known is not None and known.low <= low and high <= known.high:
@@ -46,7 +48,7 @@ def sample_extent(type: ColumnType, source: Source, start: int, known: Extent | 
         return Extent(0, high, nullable)
     margin = (high - low) // (16 if known is None else 2)  # a sample misses the extremes
     low, high = 0 if 0 <= low <= margin + 1 else low - margin, high + margin
-    return full if type.kind == "f" or high - low >= full.high - full.low else Extent(low, high, nullable)
+    return full if high - low >= full.high - full.low else Extent(low, high, nullable)
 
 
 def _bits(type: ColumnType, extent: Extent) -> int | None:

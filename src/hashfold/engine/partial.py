@@ -42,8 +42,9 @@ class Partial:
     def __sizeof__(self) -> int:
         return self.nbytes
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Partial.load, (b"".join(self.dump()),)
+    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
+        data = b"".join(self.dump())
+        return Partial.load, (pickle.PickleBuffer(data) if protocol >= 5 else data,)
 
     @property
     def typed(self) -> bool:
@@ -86,7 +87,7 @@ class Partial:
 
     @staticmethod
     def load(buffer: Any) -> Partial:
-        """Typed keys and states stay in `buffer`. Like any pickle, it must come from someone you trust."""
+        """Typed keys and states stay in `buffer`. As with any pickle, you must trust its source."""
         first, *buffers = _checked_parts(memoryview(buffer).cast("B"))
         content = pickle.loads(first, buffers=buffers)
         return Partial(
@@ -150,7 +151,7 @@ def _plain_type(type: ColumnType) -> dict[str, Any]:
 
 
 def _restored_type(plain: dict[str, Any]) -> ColumnType:
-    return ColumnType(**plain | {"label": plain["label"] and _restored_type(plain["label"])})
+    return ColumnType(**plain)._replace(label=plain["label"] and _restored_type(plain["label"]))
 
 
 def _plain_schema(schema: Schema | None) -> tuple[Any, ...] | None:

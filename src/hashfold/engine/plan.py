@@ -57,7 +57,9 @@ class Plan:
         self.merge_wires = tuple((i, -1, True) for i in range(len(self.typed)))
 
         # Python keys are stored as their numbers in a codebook; under a rule, whole rows are.
-        self.has_codebooks = settings.key is not None or any(t.kind == "O" for t in schema.key_types)
+        self.has_codebooks = settings.key is not None or any(
+            t.kind == "O" for t in schema.key_types
+        )
         stored = tuple(INT if type.kind == "O" else type for type in schema.key_types)
         self.stored_key_types = stored if settings.key is None else (INT,)
         self.stored_key_dtypes = [

@@ -48,7 +48,7 @@ class _Values:
             column = read_column(data, argument)
         if len(column) != self.n_rows:
             raise ValueError(
-                f"keys and {argument} must have the same length, not {self.n_rows} and {len(column)}"
+                f"keys and {argument} differ in length: {self.n_rows} and {len(column)}"
             )
         column = self.seen[id(data)] = without_nan(column) if self.skip_nan else column
         return column
@@ -101,7 +101,9 @@ def _by_name(request: Request, named: dict[Any, Any] | None) -> dict[str, Any]:
         if named is None:
             raise TypeError("op names columns, so values must be a dict or a data frame")
         if column not in named:
-            raise ValueError(f"op[{request.name!r}] needs the column {column!r}; values has {list(named)}")
+            raise ValueError(
+                f"op[{request.name!r}] needs the column {column!r}; values has {list(named)}"
+            )
         data[f"values[{column!r}]" + " " * i] = named[column]
     return data
 
@@ -131,7 +133,7 @@ def read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
     outputs, slots, inputs = [], [], []
     for name, request, data in selections:
         op = settings.requests[request].op
-        if not data and op.recipe[1:] in ((("sum",),), (("count",),)):
+        if not data and op.counts_rows:
             data = {"values": 1}
         if len(data) not in op.arity:
             wanted = "a pair of columns" if op.arity == (2,) else "one column"

@@ -41,7 +41,9 @@ class Running:
 
     def whole_groups(self) -> Groups | None:
         if self.failure is not None:
-            raise RuntimeError(f"the table is unusable: rows were left half folded by {self.failure}")
+            raise RuntimeError(
+                f"the table is unusable: rows were left half folded by {self.failure}"
+            )
         if self.groups is not None and self.groups.has_waiting_rows:
             self._apply(self.groups.__len__, whole_if_interrupted=True)
         return self.groups

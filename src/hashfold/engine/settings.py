@@ -33,6 +33,7 @@ class Settings:
         if key is not None and not callable(key):
             raise TypeError(f"key must be a function of a key, not {type(key).__name__}")
         self.key, self.skip_nan = key, bool(skip_nan)
+        self.op: Any
         self.plans: dict[Any, Any] = {}
         if isinstance(op, Mapping):
             self.form, self.op = "named", dict(op)
@@ -43,7 +44,9 @@ class Settings:
             self.requests = [Request(o.name, o) for o in map(resolve, op if several else [op])]
         names = [request.name for request in self.requests]
         if len(set(names)) < len(names) or not names:
-            raise ValueError(f"op must hold at least one fold, with no repeated name; it has {names}")
+            raise ValueError(
+                f"op must hold at least one fold, with no repeated name; it has {names}"
+            )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Settings, (self.op, self.key, self.skip_nan)

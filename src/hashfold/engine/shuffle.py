@@ -36,14 +36,15 @@ def ranks(bucket: Partial) -> Array:
     """Numbers that put the groups of all buckets in first-seen order."""
     if not _is_ranked(bucket):
         return np.arange(len(bucket))
-    return bucket.states[-1]["value"].astype(np.int64)  # type: ignore[no-any-return]
+    return bucket.states[-1]["value"].astype(np.int64)
 
 
 def routable(partial: Partial) -> bool:
     """Whether every key is sure to reach the bucket of the keys that equal it."""
     from hashfold.engine.routing import route
 
-    return route(partial)[1]
+    has_objects = partial.settings.key is not None or any(c.type.kind == "O" for c in partial.keys)
+    return not has_objects or route(partial)[1]
 
 
 def split(partial: Partial, n_buckets: int) -> list[Partial]:

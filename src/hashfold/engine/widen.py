@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice, product
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from hashfold.columns.cast import cast
 from hashfold.columns.column import Column, object_array
@@ -30,17 +30,21 @@ def is_vacant(column: Input) -> bool:
 
 def vacancies(rows: Rows, among: Vacancies | None = None) -> Vacancies:
     """The columns, of all or of those `among`, that have no value in these rows."""
-    columns = dict(enumerate([rows.keys, *rows.inputs], KEYS))
+    columns: dict[int, Any] = dict(enumerate([rows.keys, *rows.inputs], KEYS))
     if among is None:
         among = frozenset((slot, i) for slot, parts in columns.items() for i in range(len(parts)))
-    return frozenset(place for place in among if is_vacant(columns[place[0]][place[1]]))  # type: ignore[index]
+    return frozenset(place for place in among if is_vacant(columns[place[0]][place[1]]))
 
 
 def aligned(later: Later, schema: Schema) -> Later:
     """`later` with its columns in the schema's order, and under its names."""
     given = later.schema
     assert given is not None
-    if (given.key_form, given.outputs, given.as_dict) == (schema.key_form, schema.outputs, schema.as_dict):
+    if (given.key_form, given.outputs, given.as_dict) == (
+        schema.key_form,
+        schema.outputs,
+        schema.as_dict,
+    ):
         return later
     key_places = schema.key_form.places_in(given.key_form)
     starts, start = {}, 0
@@ -49,7 +53,9 @@ def aligned(later: Later, schema: Schema) -> Later:
         start += width or 1
     wanted = [(name if schema.as_dict else None, width) for name, width in schema.outputs]
     if set(wanted) != set(starts):
-        raise ValueError(f"values must have the form of earlier ones: {_form(schema)}, not {_form(given)}")
+        raise ValueError(
+            f"values must have the form of earlier ones: {_form(schema)}, not {_form(given)}"
+        )
     places = [starts[output] + i for output in wanted for i in range(output[1] or 1)]
     places += range(start, len(given.slots))
     keys = [later.keys[i] for i in key_places]
@@ -63,7 +69,9 @@ def aligned(later: Later, schema: Schema) -> Later:
         (KEYS, key_places.index(i)) if slot == KEYS else (places.index(slot), i)
         for slot, i in later.vacant
     )
-    return Partial(later.settings, schema, keys, [later.states[i] for i in places], later.rows, vacant)  # type: ignore[arg-type]
+    return Partial(
+        later.settings, schema, keys, [later.states[i] for i in places], later.rows, vacant
+    )
 
 
 def _form(schema: Schema) -> str:
@@ -71,16 +79,26 @@ def _form(schema: Schema) -> str:
     return str(widths) if schema.as_dict else f"one column, {next(iter(widths.values()))}"
 
 
-def shared_schemas(old: Schema, old_vacant: Vacancies, new: Schema, new_vacant: Vacancies) -> Iterator[Schema]:
+def shared_schemas(
+    old: Schema, old_vacant: Vacancies, new: Schema, new_vacant: Vacancies
+) -> Iterator[Schema]:
     """Schemas that might hold both, the best first."""
 
-    def choices(slot: int, before: tuple[ColumnType, ...], after: tuple[ColumnType, ...]) -> list[tuple[ColumnType, ...]]:
+    def choices(
+        slot: int, before: tuple[ColumnType, ...], after: tuple[ColumnType, ...]
+    ) -> list[tuple[ColumnType, ...]]:
         argument = "keys" if slot == KEYS else "values"
         if len(before) != len(after):
             raise TypeError("values must be a pair of columns in every batch, or in none")
         each = []
         for i, (a, b) in enumerate(zip(before, after, strict=True)):
-            types = [a] if (slot, i) in new_vacant else [b] if (slot, i) in old_vacant else shared_types(a, b)
+            types = (
+                [a]
+                if (slot, i) in new_vacant
+                else [b]
+                if (slot, i) in old_vacant
+                else shared_types(a, b)
+            )
             if not types:
                 raise TypeError(f"{argument} of dtype {b} cannot follow {argument} of dtype {a}")
             keeps_missing = a.keeps_missing or b.keeps_missing
@@ -101,7 +119,9 @@ def _refusing(argument: str, convert: Callable[[], list[States]]) -> list[States
         return convert()
     except (ValueError, OverflowError) as error:
         cause = error if isinstance(error, ValueError) else "a total is too large to convert"
-        raise ValueError(f"{argument} cannot be widened to one dtype with the table's: {cause}") from None
+        raise ValueError(
+            f"{argument} cannot be widened to one dtype with the table's: {cause}"
+        ) from None
 
 
 def cast_rows(settings: Settings, rows: Rows, schema: Schema) -> Rows:
@@ -116,7 +136,9 @@ def cast_rows(settings: Settings, rows: Rows, schema: Schema) -> Rows:
         return columns if old == new else [cast_input(c, type, exact) for c, type in pairs]
 
     keys = _cast_keys(list(map(scalars, rows.keys)), schema)
-    inputs = _refusing("values", lambda: list(map(cast_slot, rows.inputs, rows.schema.slots, schema.slots)))
+    inputs = _refusing(
+        "values", lambda: list(map(cast_slot, rows.inputs, rows.schema.slots, schema.slots))
+    )
     return Rows(schema, list(keys), inputs)
 
 
@@ -137,11 +159,13 @@ def cast_partial(partial: Partial, schema: Schema) -> Partial:
         if isinstance(after, ObjectFold):
             return object_array(before.to_objects(states))
         vacant = any(place[0] == slot for place in partial.vacant)
-        if vacant and (isinstance(before, ObjectFold) or not old.ops[slot].collects or len(old.schema.slots[slot].types) > 1):
+        if vacant and not old.ops[slot].collects:  # a list of missing values is still a list
             return after.empty(len(partial))
         return before.convert(states, after)
 
     keys = _cast_keys(partial.keys, schema)
     slots = range(len(schema.slots))
-    states = _refusing("values", lambda: list(map(convert, slots, partial.states, old.folds, new.folds)))
+    states = _refusing(
+        "values", lambda: list(map(convert, slots, partial.states, old.folds, new.folds))
+    )
     return replace(partial, schema=schema, keys=keys, states=states)

@@ -131,6 +131,8 @@ class Op:
     """It gives a list for each group, or takes one, so a 2-D column makes no sense."""
     numbers_rows: bool = False
     """It reads each row's number as a last input."""
+    counts_rows: bool = False
+    """Without values it takes 1 for each row."""
     exact: bool = True
     """Widening must not round its integers."""
     recipe: tuple[Any, ...] = field(default=(), repr=False)

@@ -13,7 +13,7 @@ import numpy as np
 
 from hashfold.folds import inputs, objects, records, totals
 from hashfold.folds.base import Op, plain
-from hashfold.folds.objects import Fold, reducer, user_fold
+from hashfold.folds.objects import Fold, arithmetic, reducer, user_fold
 from hashfold.folds.picks import pick
 from hashfold.folds.ufuncs import UfuncFold
 
@@ -26,7 +26,9 @@ def named(name: str) -> Op:
         import difflib
 
         nearest = difflib.get_close_matches(_SYNONYMS.get(name, name).lower(), _BY_NAME, 1, 0)
-        hint = f"; for {name}, pass hashfold.folds.{name}(...)" if name in ("top", "quantile") else ""
+        hint = (
+            f"; for {name}, pass hashfold.folds.{name}(...)" if name in ("top", "quantile") else ""
+        )
         raise ValueError(f"op {name!r} is not a fold{hint or f'; did you mean {nearest[0]!r}?'}")
     return _BY_NAME[name]
 
@@ -44,6 +46,13 @@ def _parameter(name: str, value: Any, kind: type, least: float, greatest: float)
     return int(value) if isinstance(value, numbers.Integral) else float(value)  # type: ignore[arg-type]
 
 
+def _variance(maker: Any, ddof: float, root: bool) -> Op:
+    ddof = _parameter("ddof", ddof, numbers.Real, 0, np.inf)
+    typed, untyped = partial(totals.Moments, ddof=ddof, root=root), objects.moments(ddof, root)
+    name, recipe = f"{maker.__name__}({ddof})", (maker, (ddof,))
+    return Op(name, NUMBERS, typed, untyped, inputs.spreads, exact=False, recipe=recipe)
+
+
 def var(ddof: float = 1) -> Op:
     """The variance, divided by `n - ddof`.
 
@@ -51,16 +60,12 @@ def var(ddof: float = 1) -> Op:
     >>> hf.fold([0, 0], [1.0, 3.0], hf.folds.var(ddof=0)).values
     array([1.])
     """
-    ddof = _parameter("ddof", ddof, numbers.Real, 0, np.inf)
-    op = _in_floats(f"var({ddof})", partial(totals.Moments, ddof=ddof))
-    return replace(op, recipe=(var, (ddof,)))
+    return _variance(var, ddof, root=False)
 
 
 def std(ddof: float = 1) -> Op:
     """The square root of `var(ddof)`."""
-    ddof = _parameter("ddof", ddof, numbers.Real, 0, np.inf)
-    op = _in_floats(f"std({ddof})", partial(totals.Moments, ddof=ddof, root=True))
-    return replace(op, recipe=(std, (ddof,)))
+    return _variance(std, ddof, root=True)
 
 
 def quantile(q: float) -> Op:
@@ -101,13 +106,15 @@ def _pick(name: str, rule: str, paired: bool = False, **more: Any) -> Op:
 
 
 def _bits(operation: str, function: Any) -> Op:
-    return Op(f"bit_{operation}", "biu", partial(totals.Bits, operation=operation), reducer(function))
+    return Op(
+        f"bit_{operation}", "biu", partial(totals.Bits, operation=operation), reducer(function)
+    )
 
 
 _CATALOGUE = [
-    Op("count", "b", totals.Count, reads=inputs.presence),
-    Op("sum", NUMBERS + "m", totals.Sum, reducer(operator.add, 0)),
-    Op("prod", NUMBERS, totals.Product, reducer(operator.mul, 1), inputs.factors),
+    Op("count", "b", totals.Count, reads=inputs.presence, counts_rows=True),
+    Op("sum", NUMBERS + "m", totals.Sum, arithmetic(operator.add, 0), counts_rows=True),
+    Op("prod", NUMBERS, totals.Product, arithmetic(operator.mul, 1), inputs.factors),
     Op("mean", NUMBERS + "Mm", totals.Mean, objects.MEAN, exact=False),
     *(_pick(rule, rule) for rule in ("min", "max", "first", "last")),
     *(_pick(f"arg{rule}", rule, True, numbers_rows=True) for rule in ("min", "max")),
@@ -116,7 +123,7 @@ _CATALOGUE = [
     replace(std(), name="std"),
     replace(quantile(0.5), name="median"),
     _in_floats("weighted_mean", totals.WeightedMean, arity=2),
-    _in_floats("corr", totals.Moments, arity=2),
+    Op("corr", NUMBERS, totals.Moments, objects.CORRELATION, inputs.spreads, (2,), exact=False),
     Op("any", NUMBERS, partial(totals.Truth, every=False), reads=inputs.truths, exact=False),
     Op("all", NUMBERS, partial(totals.Truth, every=True), reads=inputs.truths, exact=False),
     _bits("and", operator.and_),
@@ -180,5 +187,7 @@ def _resolve_ufunc(ufunc: np.ufunc) -> Op:
     if (ufunc.nin, ufunc.nout, ufunc.signature) != (2, 1, None):
         raise TypeError(f"op np.{name} is not a ufunc of two numbers with one result")
     if name in _NOT_ASSOCIATIVE.split():
-        raise ValueError(f"op np.{name} is not associative, so its answer would depend on the split")
+        raise ValueError(
+            f"op np.{name} is not associative, so its answer would depend on the split"
+        )
     return Op(name, NUMBERS + "Mm", partial(UfuncFold, ufunc=ufunc), reducer(ufunc))

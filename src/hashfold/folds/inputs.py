@@ -11,7 +11,7 @@ import numpy as np
 
 from hashfold._objects import is_nan
 from hashfold._source import Blank
-from hashfold.columns.cast import cast
+from hashfold.columns.cast import cast, try_cast
 from hashfold.columns.column import Column, objects
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, offsets_of, scalars
 from hashfold.columns.python import read_objects
@@ -66,6 +66,16 @@ def reals(columns: list[AnyColumn]) -> list[Input]:
             column = column.retyped(column.type._replace(python=False, boxed=False))
         result.append(column)
     return result
+
+
+def spreads(columns: list[AnyColumn]) -> list[Input]:
+    """Likewise, but numbers that no float equals stay objects: rounding could hide their spread."""
+    given = list(map(scalars, columns))
+    floats = reals(list(given))
+    return [
+        a if a.type.kind == "O" and try_cast(a, FLOAT)[1] is not None else b
+        for a, b in zip(given, floats, strict=True)
+    ]
 
 
 def _real(item: Any) -> float:

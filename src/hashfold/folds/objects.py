@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import math
 import numbers
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -82,7 +83,7 @@ class ObjectFold(Hosted):
         return self.column(results)
 
     def to_objects(self, states: Array) -> list[Any]:
-        return states.tolist()  # type: ignore[no-any-return]
+        return states.tolist()
 
     def shift_rows(self, states: Array, n_rows: int) -> Array:
         return object_array([state and (state[0], state[1] + n_rows) for state in states.tolist()])
@@ -92,7 +93,9 @@ class ObjectStates:
     def __init__(self, fold: ObjectFold) -> None:
         combine, prepare, step = fold.fold.combine, fold.fold.prepare, fold.fold.step
         if step is None:
-            step = combine if prepare is None else lambda state, value: combine(state, prepare(value))
+            step = (
+                combine if prepare is None else lambda state, value: combine(state, prepare(value))
+            )
         self.fold = fold
         self.states: list[Any] = []
         self.of_values = Accumulator(self.states, prepare, step, fold.keeps_missing)
@@ -127,18 +130,63 @@ def user_fold(fold: Fold) -> ObjectFold:
     return ObjectFold(fold, copy=own if fold.prepare is None else copy.deepcopy)
 
 
-def reducer(combine: Binary, otherwise: Any = None) -> ObjectFold:
-    return ObjectFold(Fold(combine), otherwise)
+def reducer(combine: Binary) -> ObjectFold:
+    return ObjectFold(Fold(combine))
+
+
+def arithmetic(combine: Binary, identity: int) -> ObjectFold:
+    def finish(total: Any) -> Any:
+        return int(total) if type(total) is bool else total
+
+    return ObjectFold(Fold(combine, finish=finish), identity)
 
 
 def _mean(state: tuple[Any, int]) -> Any:
     mean = state[0] / state[1]
-    return float(mean) if isinstance(mean, numbers.Number) and not isinstance(mean, complex) else mean  # type: ignore[arg-type]
+    is_real = isinstance(mean, numbers.Number) and not isinstance(mean, complex)
+    return float(mean) if is_real else mean
 
 
 MEAN = ObjectFold(
-    Fold(lambda a, b: (a[0] + b[0], a[1] + b[1]), prepare=lambda value: (own(value), 1), finish=_mean)
+    Fold(
+        lambda a, b: (a[0] + b[0], a[1] + b[1]), prepare=lambda value: (own(value), 1), finish=_mean
+    )
 )
+
+
+def exact(number: Any) -> Any:
+    """A Fraction, or a float for NaN and infinity."""
+    from fractions import Fraction
+
+    return math.nan if is_nan(number) or number in (math.inf, -math.inf) else Fraction(number)
+
+
+def moments(ddof: float = 0, root: bool = False) -> ObjectFold:
+    """A state is the exact sums of 1, x, y, xx, yy and xy; for a variance, y is x."""
+
+    def prepare(value: Any) -> tuple[Any, ...]:
+        x, y = map(exact, value if type(value) is Pair else (value, value))
+        return 1, x, y, x * x, y * y, x * y
+
+    def variance(state: tuple[Any, ...]) -> float:
+        n, x, _, xx, *_ = state
+        return (
+            math.nan if n <= ddof else float((xx - x * x / n) / (n - ddof)) ** (0.5 if root else 1)
+        )
+
+    return ObjectFold(
+        Fold(lambda a, b: tuple(map(operator.add, a, b)), prepare=prepare, finish=variance)
+    )
+
+
+def _correlation(state: tuple[Any, ...]) -> float:
+    n, x, y, xx, yy, xy = state
+    products, squares = n * xy - x * y, (n * xx - x * x) * (n * yy - y * y)
+    size = math.sqrt(products * products / squares) if squares else math.nan
+    return -size if products < 0 else size
+
+
+CORRELATION = ObjectFold(replace(moments().fold, finish=_correlation))
 
 
 def _beats(rule: str) -> Binary:
@@ -151,7 +199,9 @@ def pick(rule: str, paired: bool = False) -> ObjectFold:
         return ObjectFold(Fold(lambda a, b: a if rule == "first" else b))
     beats = _beats(rule)
     if paired:
-        return ObjectFold(Fold(lambda a, b: b if beats(b[0], a[0]) else a, prepare=tuple, finish=lambda a: a[1]))
+        return ObjectFold(
+            Fold(lambda a, b: b if beats(b[0], a[0]) else a, prepare=tuple, finish=lambda a: a[1])
+        )
     return ObjectFold(Fold(lambda a, b: b if beats(b, a) else a))
 
 

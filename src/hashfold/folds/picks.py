@@ -58,7 +58,9 @@ class NumberPick(Typed):
         result[wider.flag] = seen
         for index, field in enumerate(self.held):
             words = cast(self.column(states, index), wider.types[index]).words()[:, 0]
-            result[field] = (picks.to_ranks(wider.kernel, words) if field == "rank" else words) * seen
+            result[field] = (
+                picks.to_ranks(wider.kernel, words) if field == "rank" else words
+            ) * seen
         return result
 
     def to_objects(self, states: Array) -> list[Any]:

@@ -60,7 +60,7 @@ class RecordFold(Typed):
 
     def source(self, states: Records, missing: Flags | None = None) -> Source:
         columns = [column.load() for column in states.columns]
-        parts = [column.words() for column in columns]
+        parts: list[Array] = [column.words() for column in columns]
         if self.types[0].keeps_missing:
             flags = columns[0].missing
             parts.append((np.zeros(len(parts[0]), bool) if flags is None else flags)[:, None])
@@ -135,6 +135,13 @@ class Intersection(RecordFold):
         offsets = lists.offsets + np.arange(len(lists.offsets))
         return Records(offsets, [Column(elements.type, data, None, elements.owner)])
 
+    def convert(self, states: Records, wider: RecordFold) -> Records:
+        column = states.columns[0].load()
+        is_marker = np.zeros(len(column), bool)
+        is_marker[states.offsets[:-1][np.diff(states.offsets) > 0]] = True
+        column = cast(Column(column.type, column.data, is_marker, column.owner), wider.types[0])
+        return Records(states.offsets, [Column(column.type, column.data, None, column.owner)])
+
     def finish(self, states: Records, threads: int) -> Lists:
         seen = np.diff(states.offsets) > 0
         rows = np.delete(np.arange(states.offsets[-1]), states.offsets[:-1][seen])
@@ -190,7 +197,9 @@ class Quantile(RecordFold):
         (type,), lengths = self.types, np.diff(states.offsets)
         shares, places = np.modf(self.q * np.maximum(lengths - 1, 0))
         words = np.ascontiguousarray(states.columns[0].load().words()[:, 0])
-        ranks = order.neighbours(self.ranking, states.offsets, words, places.astype(np.int64), threads)
+        ranks = order.neighbours(
+            self.ranking, states.offsets, words, places.astype(np.int64), threads
+        )
         lower, upper = (picks.from_ranks(self.ranking, row) for row in ranks)
         missing = None if lengths.all() else lengths == 0
         if type.kind in "Mm":

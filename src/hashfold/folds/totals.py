@@ -13,6 +13,7 @@ from hashfold.columns.column import Array, Column, Flags, from_words
 from hashfold.columns.python import tidy
 from hashfold.columns.types import BOOL, FLOAT, INT, UINT, ColumnType
 from hashfold.folds.base import Input, TooLarge, Typed, Types, cell_kinds, state_dtype
+from hashfold.folds.objects import exact
 
 _NAT = np.int64(-(2**63))
 
@@ -57,7 +58,7 @@ class Sum(Typed):
     def exact_totals(self, states: Array) -> list[Any]:
         """Python's integers or floats."""
         if self.type.kind == "f":
-            return states["total"].tolist()  # type: ignore[no-any-return]
+            return states["total"].tolist()
         pairs = zip(states["low"].view(np.uint64).tolist(), states["high"].tolist(), strict=True)
         return [(high << 64) + low for low, high in pairs]
 
@@ -83,21 +84,22 @@ class Sum(Typed):
         result = np.zeros(len(states), wider.dtype)
         for name in set(self.dtype.names or ()) & set(wider.dtype.names or ()):
             result[name] = states[name]
-        exact = self.exact_totals(states)
+        sums = self.exact_totals(states)
         if wider.type.kind == "f":
-            result["total"] = list(map(float, exact))
-            if not self.counted and result["total"].tolist() != exact:
+            result["total"] = list(map(float, sums))
+            if not self.counted and result["total"].tolist() != sums:
                 raise ValueError("an integer total would change as float64")
             return result
-        unit, wider_unit = (np.datetime_data(fold.type.dtype) for fold in (self, wider))
+        units: list[Any] = [np.datetime_data(fold.type.dtype) for fold in (self, wider)]
+        unit, wider_unit = units
         if (unit[0] in "YM") != (wider_unit[0] in "YM"):
             raise ValueError(f"a total of {self.type} has no equal as {wider.type}")
         ratio = int(np.timedelta64(1, unit) // np.timedelta64(1, wider_unit))
-        exact = [total * ratio for total in np.where(states["nats"], 0, np.array(exact, object))]
-        if any(abs(total) >> 126 for total in exact):
+        sums = [total * ratio for total in np.where(states["nats"], 0, np.array(sums, object))]
+        if any(abs(total) >> 126 for total in sums):
             raise ValueError(f"a total would not fit {wider.type}")
-        result["low"] = np.array([total % 2**64 for total in exact], np.uint64).view(np.int64)
-        result["high"] = [total >> 64 for total in exact]
+        result["low"] = np.array([total % 2**64 for total in sums], np.uint64).view(np.int64)
+        result["high"] = [total >> 64 for total in sums]
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
@@ -113,20 +115,20 @@ class Mean(Sum):
             return _floats(states["total"] / counts, states["count"])
         low = states["low"]
         large = np.flatnonzero(states["high"] != low >> 63)
-        exact = np.array(self.exact_totals(states[large]), object), counts[large].astype(object)
+        wide = np.array(self.exact_totals(states[large]), object), counts[large].astype(object)
         if self.type.kind not in "Mm":
             means = low / counts
-            means[large] = exact[0] / exact[1]
+            means[large] = wide[0] / wide[1]
             return _floats(means, states["count"])
         means = self._divide(low, counts)
-        means[large] = self._divide(*exact)
+        means[large] = self._divide(*wide)
         means[states["nats"] > 0] = _NAT
         return Column(self.type, means.view(self.type.dtype), states["count"] == 0)
 
     def _divide(self, totals: Array, counts: Array) -> Array:
         """Moments round down. Spans round toward zero, as in NumPy."""
         inexact = (totals < 0) & (totals % counts != 0)
-        return totals // counts + (inexact & (self.type.kind == "m"))  # type: ignore[no-any-return]
+        return totals // counts + (inexact & (self.type.kind == "m"))
 
     def to_objects(self, states: Array) -> list[Any]:
         if self.type.kind in "Mm":
@@ -202,6 +204,23 @@ class Moments(Typed):
             origins = from_words(old, states[axis]["origin"][:, None], None, None)
             result[axis]["origin"] = cast(origins, new, exact=False).words()[:, 0]
         return result
+
+    def to_objects(self, states: Array) -> list[Any]:
+        axes = []
+        for axis, type in zip("xy", self.types, strict=False):
+            origins = from_words(type, states[axis]["origin"][:, None], None, None).to_python()
+            means = [
+                exact(a) + exact(b) for a, b in zip(origins, states[axis]["mean"], strict=True)
+            ]
+            axes.append((means, states[axis]["squares"]))
+        products = states["products"] if len(axes) == 2 else axes[0][1]
+        counts = states["count"].astype(int).tolist()
+        return [
+            (n, n * x, n * y, exact(xx) + n * x * x, exact(yy) + n * y * y, exact(xy) + n * x * y)
+            if n
+            else None
+            for n, x, xx, y, yy, xy in zip(counts, *axes[0], *axes[-1], products, strict=True)
+        ]
 
 
 class Truth(Typed):

@@ -1,0 +1,3 @@
+from hashfold._kernels.kernel import Kernel
+
+def moments(kinds: str) -> Kernel: ...

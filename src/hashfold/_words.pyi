@@ -1,0 +1,6 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+def utf8_of(text: str) -> NDArray[Any]: ...
+def word_views(text: NDArray[Any], is_str: bool, threads: int) -> NDArray[Any]: ...
