@@ -1,0 +1,411 @@
+"""Jobs give the answer of one loop over a dict, wherever they run."""
+
+import dataclasses
+import datetime
+import doctest
+import enum
+import itertools
+import json
+import operator
+import os
+import pickle
+import subprocess
+import sys
+import time
+import traceback
+from fractions import Fraction
+from pathlib import Path
+
+import cloudpickle
+import numpy as np
+import pytest
+
+import hashfold as hf
+from hashfold.engine.tuning import TUNING
+from hashfold.jobs import chunks, exchange, folding, reducer, reducing
+
+# Workers cannot import this module, so its functions and classes go to them whole.
+cloudpickle.register_pickle_by_value(sys.modules[__name__])
+
+
+@pytest.fixture(scope="module")
+def client():
+    distributed = pytest.importorskip("distributed")
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    with (
+        distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster,
+        distributed.Client(cluster, set_as_default=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["here", "processes", "cluster"])
+def where(request):
+    if request.param == "cluster":
+        return {"client": request.getfixturevalue("client")}
+    return {"workers": 1 if request.param == "here" else 2}
+
+
+@pytest.fixture
+def short_waves(monkeypatch):
+    monkeypatch.setattr(exchange, "MAX_WAVE_TASKS", 3)
+
+
+def same(pairs):
+    return pairs
+
+
+def total(key, values):
+    yield key, sum(values)
+
+
+def grouped(inputs):
+    groups = {}
+    for key, value in itertools.chain.from_iterable(inputs):
+        groups.setdefault(key, []).append(value)
+    return groups
+
+
+def expected(inputs, reduce):
+    return [(key, reduce(values)) for key, values in grouped(inputs).items()]
+
+
+def random_inputs(rng, n_inputs=8):
+    return [
+        [(f"k{rng.randrange(40)}", rng.randrange(-9, 9)) for _ in range(rng.choice([0, 5, 60]))]
+        for _ in range(n_inputs)
+    ]
+
+
+def report(error):
+    return "".join(traceback.format_exception(error))
+
+
+FOLDS = {
+    "sum": ("sum", sum),
+    "count": ("count", len),
+    "last": ("last", lambda values: values[-1]),
+    "list": ("list", list),
+    "union": ("union", set),
+    "add": (operator.add, sum),
+    "lambda": (lambda left, right: left, lambda values: values[0]),
+    "Fold": (
+        hf.Fold(operator.add, prepare=str, finish=str.encode),
+        lambda values: "".join(map(str, values)).encode(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FOLDS)
+def test_run_matches_a_dict(name, where, rng, short_waves):
+    op, reduce = FOLDS[name]
+    inputs = random_inputs(rng)
+    table = hf.run(iter(inputs), same, op, **where)
+    assert list(table.items()) == expected(inputs, reduce)
+    assert table.rows == sum(map(len, inputs))
+
+
+def test_argmin_counts_rows_across_tasks(where, rng, short_waves):
+    inputs = random_inputs(rng)
+    rows = enumerate(itertools.chain.from_iterable(inputs))
+    numbered = [[(key, (value, row)) for row, (key, value) in rows]]
+    table = hf.run(inputs, same, "argmin", **where)
+    assert list(table.items()) == expected(numbered, lambda values: min(values)[1])
+
+
+def test_batches_mappings_and_pairs_mix(where):
+    def mapper(n):
+        keys, values = [n % 4, 9], [n, 1]
+        pairs = list(zip(keys, values, strict=True))
+        return [hf.Batch(np.array(keys), np.array(values)), dict(pairs), pairs][n % 3]
+
+    inputs = [[(n % 4, n), (9, 1)] for n in range(9)]
+    assert list(hf.run(range(9), mapper, "sum", **where).items()) == expected(inputs, sum)
+
+
+@pytest.mark.parametrize("inputs", [[], [[], [], []]])
+def test_no_pairs(inputs, where):
+    assert dict(hf.run(inputs, same, "sum", **where)) == {}
+    assert dict(hf.run(inputs, same, lambda a, b: a + b, **where)) == {}
+    assert hf.map_reduce(inputs, same, total, **where) == []
+    assert hf.map_reduce(inputs, same, total, partial=True, **where) == []
+
+
+def test_grouping_rule_keeps_the_first_spelling(where):
+    inputs = [[("Ab", 1)], [("c", 2), ("AB", 3)], [("C", 4), ("ab", 5)]]
+    options = {"key": lambda word: word.lower(), **where}
+    table = hf.run(inputs, same, "sum", **options)
+    assert list(table.items()) == [("Ab", 9), ("c", 6)]
+    assert table["aB"] == 9
+    for partial in (False, True):
+        pairs = hf.map_reduce(inputs, same, total, partial=partial, **options)
+        assert pairs == [("Ab", 9), ("c", 6)]
+
+
+def test_skip_nan(where):
+    inputs = [[("a", 1.0)], [("a", float("nan"))], [("a", 2.0)]]
+    assert hf.run(inputs, same, "sum", skip_nan=True, **where)["a"] == 3
+
+
+def test_an_in_place_fold_changes_no_input(where):
+    shared = {1}
+    inputs = [[("a", shared), ("b", shared)], [("a", {2})]]
+    assert dict(hf.run(inputs, same, operator.ior, **where)) == {"a": {1, 2}, "b": {1}}
+    assert shared == {1}
+
+
+def test_a_fold_may_keep_state_of_its_own(where, rng):
+    calls = []
+
+    def add(left, right):
+        calls.append(right)
+        return left + right
+
+    inputs = random_inputs(rng)
+    assert list(hf.run(inputs, same, add, **where).items()) == expected(inputs, sum)
+
+
+def test_a_slow_first_input_stays_first(where):
+    def mapper(letter):
+        time.sleep(0.2 * (letter == "a"))
+        yield "k", letter
+
+    assert hf.run("abcdefgh", mapper, operator.add, **where)["k"] == "abcdefgh"
+
+
+class Colour(enum.Enum):
+    RED = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Point:
+    x: int
+
+
+class Parity:
+    """A key whose equality only its own methods know."""
+
+    def __init__(self, n):
+        self.n = n
+
+    def __hash__(self):
+        return self.n % 2
+
+    def __eq__(self, other):
+        return isinstance(other, Parity) and self.n % 2 == other.n % 2
+
+
+def test_equal_keys_meet_from_every_worker(where):
+    keys = ["w", None, ("w", None), datetime.date(2020, 1, 2), Colour.RED, frozenset("ab")]
+    inputs = [[(key, 1) for key in [*keys, Point(1), one]] for one in (1, 1.0, True, Fraction(1))]
+    assert list(hf.run(inputs, same, lambda a, b: a + b, **where).items()) == expected(inputs, sum)
+    assert hf.map_reduce(inputs, same, total, **where) == expected(inputs, sum)
+
+
+@pytest.mark.parametrize("position", [0, 4, 7])
+def test_a_key_that_cannot_be_routed(position, where, rng, short_waves):
+    inputs = random_inputs(rng)
+    inputs[position].append((Parity(1), 1))
+    inputs[7].append((Parity(3), 2))
+    assert list(hf.run(inputs, same, lambda a, b: a + b, **where).items()) == expected(inputs, sum)
+    assert hf.map_reduce(inputs, same, total, **where) == expected(inputs, sum)
+
+
+def test_values_outgrow_their_type_in_mid_job(where):
+    stretches = [[1] * 1_000_000, [2**70], [3], [-(2**70)], [0.5], [Fraction(1, 4)], [2]]
+    table = hf.run(stretches, lambda values: (("k", value) for value in values), "sum", **where)
+    assert table["k"] == 1_000_005.75
+
+
+def test_float_bits_repeat(where, rng):
+    values = [rng.uniform(-1, 1) * 10 ** rng.randrange(12) for _ in range(40)]
+    totals = {hf.run(values, lambda x: [("k", x)], "sum", **where)["k"] for _ in range(3)}
+    assert len(totals) == 1
+
+
+def test_reducers_yield_any_number_of_pairs(where, rng, short_waves):
+    def spread(key, values):
+        for n in range(len(values) % 3):
+            yield (key, n), values
+
+    inputs = random_inputs(rng)
+    pairs = [pair for group in grouped(inputs).items() for pair in spread(*group)]
+    assert hf.map_reduce(inputs, same, spread, **where) == pairs
+
+
+def test_partial_reducers_see_parts_in_order(where, rng, short_waves, monkeypatch):
+    def concatenate(key, texts):
+        assert len(texts) < 100
+        yield key, "".join(texts)
+
+    monkeypatch.setattr(reducer, "MAX_RAW_VALUES", 10)
+    monkeypatch.setattr(TUNING, "buffered_pairs", 10)
+    inputs = [[(rng.randrange(3), rng.choice("abc")) for _ in range(20)] for _ in range(30)]
+    pairs = hf.map_reduce(inputs, same, concatenate, partial=True, **where)
+    assert pairs == expected(inputs, "".join)
+
+
+@pytest.mark.parametrize("output", [[], [("other", 1)]])
+def test_a_broken_partial_promise_raises(output):
+    with pytest.raises(ValueError, match="keep the key and filter nothing"):
+        hf.map_reduce([[("k", 1)]], same, lambda key, values: output, partial=True)
+
+
+@pytest.mark.parametrize("output", [None, ("ab", 1), [(1, 2, 3)]])
+def test_a_reducer_must_give_pairs(output):
+    with pytest.raises(TypeError, match="yield key, value"):
+        hf.map_reduce([[("k", 1)]], same, lambda key, values: output)
+
+
+def test_into_supplies_its_settings(where):
+    table = hf.Table("list", key=str.lower).update(["A"], [0])
+    assert hf.run([[("a", 1)], [("b", 2)]], same, "list", into=table, **where) is table
+    assert dict(table) == {"A": [0, 1], "b": [2]}
+
+
+def test_into_may_come_from_a_pickle():
+    def add(left, right):
+        return left + right
+
+    table = pickle.loads(pickle.dumps(hf.run([[("a", 1)]], same, add)))
+    assert hf.run([[("a", 2)]], same, add, into=table)["a"] == 3
+
+
+def test_into_may_be_any_sink():
+    class Sink:
+        _settings = hf.Table("sum")._settings
+
+        def merge(self, table):
+            self.merged = dict(table)
+
+    assert hf.run([[("a", 1), ("a", 2)]], same, "sum", into=Sink()).merged == {"a": 3}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"inputs": 3}, TypeError, "inputs"),
+        ({"mapper": "words"}, TypeError, "mapper"),
+        ({"op": "summ", "workers": 2}, ValueError, "sum"),
+        ({"workers": 0}, ValueError, "workers"),
+        ({"workers": 1.5}, TypeError, "workers"),
+        ({"client": "scheduler"}, TypeError, "client"),
+        ({"into": {}}, TypeError, "into"),
+        ({"into": hf.Table("max")}, ValueError, "op="),
+        ({"into": hf.Table("sum"), "key": str.lower}, ValueError, "key="),
+        ({"into": hf.Table("sum"), "skip_nan": True}, ValueError, "skip_nan="),
+    ],
+)
+def test_bad_arguments_raise_before_any_work(arguments, error, message):
+    with pytest.raises(error, match=message):
+        hf.run(**{"inputs": [1], "mapper": pytest.fail, "op": "sum", **arguments})
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_failing_mapper(lazy, where):
+    def parse(n):
+        return [("k", json.loads("{" if n >= 5 else "1"))]
+
+    def parse_lazily(n):
+        yield from parse(n)
+
+    table = hf.Table("sum").update(["k"], [7])
+    with pytest.raises(json.JSONDecodeError) as caught:
+        hf.run(itertools.count(), parse_lazily if lazy else parse, "sum", into=table, **where)
+    assert "position 5" in caught.value.__notes__[0]
+    assert "in parse" in report(caught.value)
+    assert dict(table) == {"k": 7}
+
+
+def test_a_failing_fold_or_reducer(where):
+    inputs = [[("k", 1)], [("k", 0)]]
+    with pytest.raises(ZeroDivisionError) as caught:
+        hf.run(inputs, same, lambda a, b: a / b, **where)
+    assert "position" in caught.value.__notes__[0]
+    with pytest.raises(ZeroDivisionError) as caught:
+        hf.map_reduce(inputs, same, lambda key, values: [(key, 1 / values[1])], **where)
+    assert "'k'" in caught.value.__notes__[0]
+
+
+def test_bad_keys(where):
+    class Touchy:
+        def __hash__(self):
+            return 0
+
+        def __eq__(self, other):
+            raise LookupError("no comparing")
+
+    with pytest.raises(LookupError, match="no comparing"):
+        hf.run(range(4), lambda n: [(Touchy(), n)], "sum", **where)
+    with pytest.raises(TypeError, match="unhashable"):
+        hf.run(range(4), lambda n: [([n], n)], "sum", **where)
+
+
+def test_a_cluster_counts_a_retried_input_once(client, tmp_path, rng, short_waves):
+    inputs = random_inputs(rng, 12)
+
+    def die_once(n):
+        if n == 9 and not (tmp_path / "died").exists():
+            (tmp_path / "died").touch()
+            os._exit(9)
+        return inputs[n]
+
+    table = hf.run(range(12), die_once, "list", client=client)
+    assert (tmp_path / "died").exists()
+    assert list(table.items()) == expected(inputs, list)
+
+
+def test_a_cluster_keeps_nothing_after_a_job(client, rng):
+    hf.run(random_inputs(rng), same, "sum", client=client)
+    with pytest.raises(ZeroDivisionError):
+        hf.run(range(9), lambda n: [("k", 1 / (n - 7))], "sum", client=client)
+    for _ in range(200):
+        if not any(client.has_what().values()):
+            return
+        time.sleep(0.05)
+    pytest.fail(f"left on the cluster: {client.has_what()}")
+
+
+@pytest.mark.parametrize("wrap", [list, iter, lambda items: (item for item in items)])
+def test_chunks_cover_the_inputs_in_order(wrap):
+    parts = list(chunks.cut(wrap(range(5000)), workers=3))
+    assert [entry for part in parts for entry in part.numbered()] == [(n, n) for n in range(5000)]
+    assert 9 <= len(parts) < 200
+
+
+def test_large_inputs_get_a_chunk_each():
+    inputs = [bytes(chunks.MAX_BYTES)] * 30
+    assert [len(part.positions) for part in chunks.cut(inputs, workers=2)] == [1] * 30
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_progress(workers, capsys):
+    hf.run([[]] * 5, same, "sum", workers=workers)
+    assert capsys.readouterr().err == ""
+    hf.run([[]] * 5, same, "sum", workers=workers, progress=True)
+    assert "5/5" in capsys.readouterr().err
+
+
+def test_progress_shows_on_a_terminal_once_a_job_is_slow(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    for quiet_seconds, shows in [(3600, False), (0, True)]:
+        monkeypatch.setattr("hashfold.jobs.progress.QUIET_SECONDS", quiet_seconds)
+        hf.run([[]] * 5, same, "sum")
+        assert ("5/5" in capsys.readouterr().err) == shows
+
+
+def test_one_worker_imports_no_machinery():
+    script = """if True:
+        import sys, hashfold as hf
+        hf.run("ab", lambda x: [(x, 1)], lambda a, b: a + b)
+        hf.map_reduce("ab", lambda x: [(x, 1)], lambda key, values: [(key, values)])
+        assert not {"loky", "tqdm", "cloudpickle", "distributed"} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_documented_examples():
+    page = Path(__file__).parents[1] / "docs" / "jobs.md"
+    results = [doctest.testfile(str(page), module_relative=False)]
+    results += [doctest.testmod(module) for module in (folding, reducing)]
+    assert all(result.attempted and not result.failed for result in results)
