@@ -53,7 +53,7 @@ test-sanitize test-collide: test-%: $(VENV)/.installed $(VENV)/.group-test
 	HASHFOLD_BUILD=$* $(PY) setup.py -q build -j$(JOBS) --build-base build/$* --build-lib build/$*/lib
 	HASHFOLD_SANITIZE=1 HASHFOLD_BUILD=$* PYTHONPATH=$(abspath build/$*/lib) $(RUN_WITH) \
 		$(PY) -m pytest tests --capture=sys $(SELECT) \
-		$(foreach name,$(NOT_ARRAY_TESTS),--ignore-glob='*/tests/*$(name)*') $(ARGS)
+		$(foreach name,$(NOT_ARRAY_TESTS),--ignore-glob='tests/*$(name)*') $(ARGS)
 
 build: $(VENV)/.built
 
