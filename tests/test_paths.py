@@ -110,6 +110,7 @@ def test_the_same_call_gives_the_same_bits(shape, threads, rng, thresholds):
         pytest.param(lambda g, n: np.arange(n) // 3 << 20, id="sorted"),
     ],
 )
+@pytest.mark.large
 def test_input_large_enough_for_the_shipped_thresholds(draw):
     generator = np.random.default_rng(0)
     keys = draw(generator, 1_500_000)

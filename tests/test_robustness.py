@@ -115,6 +115,7 @@ def spare_memory(megabytes):
     ("text", "op", "threads"), [(False, "sum", 1), (False, "union", 2), (True, "list", 2)]
 )
 @in_subprocess
+@pytest.mark.large
 def test_running_out_of_memory(text, op, threads):
     values = np.arange(1_500_000)
     keys = np.strings.add(b"a long common prefix", values.astype("S7")) if text else values << 33
@@ -141,6 +142,7 @@ def test_running_out_of_memory(text, op, threads):
     ("n_keys", "threads", "python"), [(10, 1, False), (300_000, 2, False), (10, 1, True)]
 )
 @in_subprocess
+@pytest.mark.large
 def test_ctrl_c_leaves_a_whole_prefix(n_keys, threads, python):
     period = np.arange(3_000_000) % n_keys
     endless = pa.chunked_array([pa.array(period << 33)] * 3000)
@@ -161,6 +163,7 @@ def test_ctrl_c_leaves_a_whole_prefix(n_keys, threads, python):
 
 @posix_only
 @in_subprocess
+@pytest.mark.large
 def test_a_fold_after_a_threaded_fold_and_a_fork():
     keys = np.arange(2_000_000) % 1000 << 33
     table = hf.Table(threads=3).update(keys)
@@ -212,6 +215,7 @@ def test_two_tables_merging_each_other_do_not_deadlock():
 
 @pytest.mark.parametrize("lowered", [False, True])
 @in_subprocess
+@pytest.mark.large
 def test_input_changed_during_a_fold(lowered):
     n_rows = 4000 if lowered else 200_000
     small = np.arange(n_rows) % 50
