@@ -46,6 +46,8 @@ test-sanitize: RUN_WITH = \
 	LD_PRELOAD="$$($(CC) -print-file-name=libasan.so) $$($(CC) -print-file-name=libstdc++.so.6)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1 PYTHONMALLOC=malloc
+# XXH3's vector code makes unaligned loads on purpose, which UBSan would report.
+test-sanitize: export CPPFLAGS += -DXXH_VECTOR=0
 test-collide: SELECT = -m "not large"
 
 test-sanitize test-collide: test-%: $(VENV)/.installed $(VENV)/.group-test
