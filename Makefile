@@ -4,6 +4,8 @@ VENV ?= .venv
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 BIN := $(VENV)/bin
 PY := $(BIN)/python
+# cython-lint and auditwheel look for their helper programs on the path.
+export PATH := $(abspath $(BIN)):$(PATH)
 CYTHON_SOURCES := $(shell find src -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
 .PHONY: demo test lint bench sanitize test-sanitize test-collide wheel build clean
@@ -29,7 +31,7 @@ bench: build $(VENV)/.group-bench
 wheel: $(VENV)/.group-wheel
 	rm -rf dist wheelhouse
 	$(PY) -m build
-	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl
+	$(BIN)/auditwheel repair --strip --wheel-dir wheelhouse dist/*.whl
 
 clean:
 	rm -rf build dist wheelhouse $(VENV)/.built
