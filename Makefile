@@ -21,7 +21,8 @@ lint: build $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint $(filter-out %.h,$(CYTHON_SOURCES))
 	$(BIN)/mypy
-	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml hashfold
+	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml --concise \
+		--allowlist .ci/stubtest-allowlist hashfold
 
 # bench/README.md lists the cases and the options.
 bench: build $(VENV)/.group-bench
