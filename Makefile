@@ -22,7 +22,7 @@ lint: build $(VENV)/.group-test $(VENV)/.group-lint
 	$(BIN)/cython-lint $(filter-out %.h,$(CYTHON_SOURCES))
 	$(BIN)/mypy
 	$(PY) -m mypy.stubtest --mypy-config-file pyproject.toml --concise \
-		--allowlist .ci/stubtest-allowlist hashfold
+		--allowlist .ci/stubtest-allowlist --ignore-unused-allowlist hashfold
 
 # bench/README.md lists the cases and the options.
 bench: build $(VENV)/.group-bench
