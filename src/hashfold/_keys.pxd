@@ -25,6 +25,7 @@ cdef class Layout:
     cdef readonly size_t direct_size
     cdef readonly object extents
 
+cdef bint can_misfit(const Packing* packing, const Reader** readers) noexcept nogil
 cdef bint encode_keys(
     const Packing* packing, const Reader** readers, int64_t start, int n, uint64_t* words,
     Arena* arena, Cells* keys, uint8_t* misfits,

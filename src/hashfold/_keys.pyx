@@ -4,8 +4,8 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, text_size
-from hashfold._source cimport Source, read_cells
+from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, is_long, text_size
+from hashfold._source cimport TEXT_CELLS, Source, read_cells
 
 
 cdef class Layout:
@@ -70,6 +70,14 @@ cdef inline void place(
     else:
         for i in range(<size_t>n):
             words[i * width] |= codes[i] << shift
+
+
+cdef bint can_misfit(const Packing* packing, const Reader** readers) noexcept nogil:
+    cdef int i
+    for i in range(packing.n_fields):
+        if packing.fields[i].bits < 64 or readers[i].nullable and packing.fields[i].flag_word < 0:
+            return True
+    return False
 
 
 cdef bint encode_keys(
@@ -165,6 +173,23 @@ cdef void decode_keys(
     elif itemsize == 1:
         for i in range(<size_t>n):
             out[i] = narrow[i]
+
+
+def text_load(Source source, int64_t start):
+    """The bytes of long text in an average row, going by the batch at `start`."""
+    cdef uint64_t[2 * BATCH] words
+    cdef uint8_t[BATCH] flags
+    cdef Arena arena = Arena(NULL, 0, 0, NULL, False)
+    cdef Cells cells
+    cdef int i, n = min(source.length - start, 128)
+    cdef size_t total = 0
+    if source.reader.format < TEXT_CELLS or n <= 0:
+        return 0
+    read_cells(&source.reader, start, n, words, flags, &arena, &cells)
+    for i in range(n):
+        total += is_long(cells.values + 2 * i) * (text_size(cells.values + 2 * i) + 7)
+    arena_clear(&arena)
+    return total // n
 
 
 def measure(Source source, int64_t start, int n_samples):

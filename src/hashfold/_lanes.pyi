@@ -9,6 +9,9 @@ class Lanes:
     def __new__(cls, store: Store, capacity: int) -> Lanes: ...
     @property
     def capacity(self) -> int: ...
+    @property
+    def n_waiting(self) -> int: ...
+    def settle(self) -> None: ...
     def fold(
         self,
         feed: Feed,
@@ -16,5 +19,6 @@ class Lanes:
         stop: int,
         n_lanes: int,
         group_limit: int,
+        may_wait: bool = False,
         codes: NDArray[Any] | None = None,
     ) -> tuple[int, int]: ...

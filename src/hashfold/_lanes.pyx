@@ -1,16 +1,17 @@
 """The path for tables that fit the cache: each lane folds a slice of rows into its own table.
 
-Lane 0 is the store's. The others are merged into it in order, as a tree. They keep their keys
-between rounds, so a later merge joins states without probing again.
+Lane 0 is the store's. The others are merged into it in order, as a tree: first their keys, which
+fixes first-seen order, then their states. If the order of values does not matter, states may wait
+through many rounds, so that a stream of small batches does not pay for a merge after each.
 """
 
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport calloc, free, realloc
 
 from hashfold._core cimport in_runs
-from hashfold._crew cimport atomic_exchange, atomic_load, run_tasks
-from hashfold._keys cimport encode_keys
-from hashfold._native cimport BATCH, Cells, arena_clear, share
+from hashfold._crew cimport Task, atomic_exchange, atomic_load, run_tasks
+from hashfold._keys cimport can_misfit, encode_keys
+from hashfold._native cimport BATCH, Cells, arena_rewind, share
 from hashfold._store cimport (
     CROWDED,
     DONE,
@@ -23,7 +24,6 @@ from hashfold._store cimport (
     Shard,
     Store,
     Workspace,
-    clear_states,
     close_shard,
     close_workspace,
     fold_rows,
@@ -51,24 +51,31 @@ cdef struct Round:
     Lane* lanes
     int n_lanes
     size_t group_limit
+    bint states_wait  # then a lane cannot be dropped, so none may stop early
     int64_t* codes
     int64_t start
     int distance
+
+
+cdef inline bint read_keys(
+    const Round* round, int64_t start, int n, Workspace* space, Cells* keys
+) noexcept nogil:
+    arena_rewind(&space.arena)
+    return encode_keys(
+        &round.shape.packing, round.inputs.keys, start, n, space.key_words, &space.arena, keys, NULL
+    )
 
 
 cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexcept nogil:
     cdef const Shape* shape = round.shape
     cdef Shard* shard = lane.shard
     cdef uint32_t[BATCH] ids
-    cdef Outcome outcome
+    cdef Outcome outcome = DONE
     cdef Cells keys
     cdef int i, n
     while lane.position < lane.stop and not atomic_load(&lane.cancelled):
         n = min(lane.stop - lane.position, BATCH)
-        if not encode_keys(
-            &shape.packing, round.inputs.keys, lane.position, n, space.key_words, &space.arena,
-            &keys, NULL,
-        ):
+        if not read_keys(round, lane.position, n, space, &keys):
             return MISFIT
         outcome = group_rows(shape, shard, &keys, n, ids)
         if outcome != DONE:
@@ -85,9 +92,10 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
         if shard.table.count > round.group_limit and not (
             shard.table.ascending or in_runs(&keys, shape.key.width, n)
         ):
-            return CROWDED
-        arena_clear(&space.arena)
-    return DONE
+            outcome = CROWDED
+            if not round.states_wait:
+                break
+    return outcome
 
 
 cdef void run_lane(void* context, int64_t index) noexcept nogil:
@@ -98,8 +106,6 @@ cdef void run_lane(void* context, int64_t index) noexcept nogil:
     cdef size_t direct_size = round.lanes.shard.table.direct_size
     if lane.shard == NULL and open_shard(round.shape, &lane.own, direct_size):
         lane.shard = &lane.own
-    elif index and lane.shard != NULL:
-        clear_states(round.shape, lane.shard, 0, lane.shard.table.count + 1)
     lane.outcome = NO_MEMORY
     if lane.shard != NULL and open_workspace(round.shape, round.inputs, &space):
         lane.outcome = fold_slice(round, lane, &space)
@@ -109,9 +115,25 @@ cdef void run_lane(void* context, int64_t index) noexcept nogil:
             atomic_exchange(&round.lanes[later].cancelled, True)
 
 
-cdef bint merge_lane(const Shape* shape, Shard* target, Lane* lane) noexcept nogil:
+cdef void check_lane(void* context, int64_t index) noexcept nogil:
+    """Find out, before anything is folded, whether the lane's keys fit the layout."""
+    cdef const Round* round = <Round*>context
+    cdef Lane* lane = round.lanes + index
+    cdef int64_t start = lane.position
+    cdef Workspace space
+    cdef Cells keys
+    if open_workspace(round.shape, round.inputs, &space):
+        while start < lane.stop and read_keys(
+            round, start, min(lane.stop - start, BATCH), &space, &keys
+        ):
+            start += BATCH
+        close_workspace(&space)
+    lane.outcome = MISFIT if start < lane.stop else DONE
+
+
+cdef bint add_keys(const Shape* shape, Shard* target, Lane* lane) noexcept nogil:
     cdef const Shard* shard = lane.shard
-    cdef size_t done = 0, count = shard.table.count, width = shape.key.width
+    cdef size_t done = lane.n_merged, count = shard.table.count, width = shape.key.width
     cdef uint32_t* ids = <uint32_t*>realloc(lane.merged_ids, (count + 1) * sizeof(uint32_t))
     cdef Cells keys
     cdef int i, n
@@ -119,31 +141,57 @@ cdef bint merge_lane(const Shape* shape, Shard* target, Lane* lane) noexcept nog
         return False
     lane.merged_ids = ids
     while done < count:
-        n = min((lane.n_merged if done < lane.n_merged else count) - done, <size_t>BATCH)
-        if done >= lane.n_merged and shape.dense_size >= 0:
+        n = min(count - done, <size_t>BATCH)
+        if shape.dense_size >= 0:
             for i in range(n):
                 ids[done + i] = done + i + 1
-        elif done >= lane.n_merged:
+        else:
             keys = Cells(shard.table.keys + (done + 1) * width, width, NULL, 0, shape.key.n_texts)
             if group_rows(shape, target, &keys, n, ids + done) != DONE:
                 return False
-        merge_groups(shape, target, ids + done, n, shard, done + 1)
-        done += n
-    lane.n_merged = count
-    return not target.heap.arena.failed
+        lane.n_merged = done = done + n
+    return True
 
 
-cdef void merge_pair(void* context, int64_t index) noexcept nogil:
+cdef void merge_keys(void* context, int64_t pair) noexcept nogil:
     cdef const Round* round = <Round*>context
-    cdef Lane* target = round.lanes + 2 * index * round.distance
-    if not merge_lane(round.shape, target.shard, target + round.distance):
+    cdef Lane* target = round.lanes + 2 * pair * round.distance
+    if not add_keys(round.shape, target.shard, target + round.distance):
         target.outcome = NO_MEMORY
+
+
+cdef void merge_states(void* context, int64_t pair) noexcept nogil:
+    cdef const Round* round = <Round*>context
+    cdef Lane* target = round.lanes + 2 * pair * round.distance
+    cdef const Lane* lane = target + round.distance
+    cdef size_t done = 0
+    cdef int n
+    while done < lane.n_merged:
+        n = min(lane.n_merged - done, <size_t>BATCH)
+        merge_groups(round.shape, target.shard, lane.merged_ids + done, n, lane.shard, done + 1)
+        done += n
+    if target.shard.heap.arena.failed:
+        target.outcome = NO_MEMORY
+
+
+cdef bint merge_as_tree(Task merge, Round* round, int n_lanes) noexcept nogil:
+    cdef int i
+    round.distance = 1
+    while True:
+        for i in range(n_lanes):
+            if round.lanes[i].outcome == NO_MEMORY:
+                return False
+        if round.distance >= n_lanes:
+            return True
+        run_tasks(merge, round, (n_lanes + round.distance - 1) // (2 * round.distance), n_lanes)
+        round.distance *= 2
 
 
 cdef class Lanes:
     cdef Store store
     cdef Lane* lanes
     cdef readonly int capacity
+    cdef readonly int n_waiting  # lanes, with the store's, whose states are not merged yet
 
     def __cinit__(self, Store store, int capacity):
         self.store = store
@@ -165,55 +213,63 @@ cdef class Lanes:
             close_shard(&lane.own)
             free(lane.merged_ids)
             lane.shard, lane.merged_ids, lane.n_merged = NULL, NULL, 0
+        self.n_waiting = 0
 
-    cdef bint worth_keeping(self, int64_t lane_rows) noexcept nogil:
-        cdef const Shard* shard = &self.lanes[1].own
-        return (
-            shard.table.count <= lane_rows
-            and shard.heap.arena.held < 1 << 20
-            and (self.store.shape.dense_size >= 0 or not shard.table.ascending)
-        )
+    cpdef settle(self):
+        """Merge the states that wait."""
+        cdef Round round
+        cdef bint ok
+        if self.n_waiting:
+            round.shape, round.lanes = &self.store.shape, self.lanes
+            with nogil:
+                ok = merge_as_tree(merge_states, &round, self.n_waiting)
+                self.reset()
+            if not ok:
+                raise MemoryError("out of memory for the table")
 
     def fold(
         self, Feed feed, int64_t start, int64_t stop, int n_lanes, size_t group_limit,
-        int64_t[::1] codes=None,
+        bint may_wait=False, int64_t[::1] codes=None,
     ):
         """Fold a prefix of the rows `start` to `stop`. Returns `(where it ends, Outcome)`.
 
         With one lane, `codes` can take each row's group number.
         """
         cdef Round round = Round(
-            &self.store.shape, &feed.inputs, self.lanes, min(n_lanes, self.capacity), group_limit,
-            NULL, start, 1,
+            &self.store.shape, &feed.inputs, self.lanes, n_lanes, group_limit, may_wait, NULL,
+            start, 1,
         )
-        if codes is not None:
-            round.codes = &codes[0]
-        cdef Lane* lane
         cdef Lane* last = self.lanes
         cdef int i, n_used = 1
-        n_lanes = round.n_lanes
-        with nogil:
+        cdef bint ok
+        if codes is not None:
+            round.codes = &codes[0]
+        for i in range(n_lanes):
+            self.lanes[i].position = start + share(stop - start, i, n_lanes)
+            self.lanes[i].stop = start + share(stop - start, i + 1, n_lanes)
+            self.lanes[i].cancelled = False
+        if may_wait and n_lanes > 1 and can_misfit(&round.shape.packing, feed.inputs.keys):
+            with nogil:
+                run_tasks(check_lane, &round, n_lanes, n_lanes)
             for i in range(n_lanes):
-                lane = self.lanes + i
-                lane.position = start + share(stop - start, i, n_lanes)
-                lane.stop = start + share(stop - start, i + 1, n_lanes)
-                lane.cancelled = False
+                round.states_wait &= self.lanes[i].outcome == DONE
+        if not round.states_wait:
+            self.settle()
+
+        with nogil:
             run_tasks(run_lane, &round, n_lanes, n_lanes)
             while n_used < n_lanes and last.position == last.stop and last.outcome != NO_MEMORY:
                 last += 1
                 n_used += 1
-            while round.distance < n_used and last.outcome != NO_MEMORY:
-                i = (n_used + round.distance - 1) // (2 * round.distance)
-                run_tasks(merge_pair, &round, i, n_lanes)
-                round.distance *= 2
-            for i in range(n_used):
-                if self.lanes[i].outcome == NO_MEMORY:
-                    last.outcome = NO_MEMORY
-            if n_lanes > 1 and (
-                last.outcome != DONE or not self.worth_keeping((stop - start) // n_lanes)
-            ):
-                self.reset()
-        if last.outcome == NO_MEMORY:
+            ok = merge_as_tree(merge_keys, &round, n_used)
+        if not ok:
             raise MemoryError("out of memory for the table")
+        if n_used < n_lanes and round.states_wait:
+            raise RuntimeError("keys were changed by another thread while they were being folded")
+        result = last.position, <int>last.outcome
         self.store.rows += last.position - start
-        return last.position, <int>last.outcome
+        if n_lanes > 1:
+            self.n_waiting = max(self.n_waiting, n_used)
+            if not round.states_wait:
+                self.settle()
+        return result

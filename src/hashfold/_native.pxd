@@ -120,6 +120,16 @@ cdef inline void arena_clear(Arena* arena) noexcept nogil:
     arena.left = arena.held = 0
 
 
+cdef inline void arena_rewind(Arena* arena) noexcept nogil:
+    """Empty it, and keep as much memory as it held in one block, so that no page is fresh."""
+    cdef size_t held = arena.held
+    if held and (<void**>arena.blocks)[0] != NULL:
+        arena_clear(arena)
+        arena_take(arena, held + held // 4)
+    if arena.blocks != NULL:
+        arena.next, arena.left = <char*>arena.blocks + 8, arena.held
+
+
 # A text cell is two words. Up to 15 bytes lie in the cell, with their number in its last byte.
 # Longer text is (hash << 32 | size, LONG_TEXT | address).
 

@@ -12,7 +12,7 @@ from hashfold._core cimport N_SHARDS, build_index, choose_shards, drop_index, fi
 from hashfold._crew cimport run_tasks
 from hashfold._drain cimport drain_pieces
 from hashfold._keys cimport encode_keys
-from hashfold._native cimport BATCH, Cells, allocate, arena_clear, share
+from hashfold._native cimport BATCH, Cells, allocate, arena_clear, arena_rewind, share
 from hashfold._scatter cimport Buffer, Piece, RecordShape, Scatter, scatter_piece
 from hashfold._source cimport LISTS
 from hashfold._store cimport (
@@ -142,8 +142,9 @@ cdef class Rounds:
         record.block_rows = max(min(1024 // record.words, buffer_rows // N_SHARDS, 256), 4)
 
     def __dealloc__(self):
-        self.empty()
         for i in range(self.n_buffers):
+            arena_clear(&self.buffers[i].texts)
+            close_shard(&self.buffers[i].hot)
             free(self.buffers[i].memory)
         free(self.buffers)
         free(self.pieces)
@@ -153,6 +154,11 @@ cdef class Rounds:
     @property
     def capacity(self):
         return self.n_buffers * self.buffer_rows
+
+    def suits(self, int64_t round_rows, int64_t n_rows):
+        """Whether the scratch is near enough to `round_rows`, or more than `n_rows` can fill."""
+        cdef int64_t capacity = self.capacity
+        return 3 * capacity >= 2 * round_rows and min(capacity, n_rows) <= 2 * round_rows
 
     def takes(self, Feed feed):
         return self.signature == signature_of(feed)
@@ -165,7 +171,8 @@ cdef class Rounds:
             buffer.n_rows = buffer.n_blocks = buffer.has_long = 0
             memset(buffer.write, 0, sizeof(buffer.write))
             memset(buffer.blocks, 0, sizeof(buffer.blocks))
-            arena_clear(&buffer.texts)
+            memset(buffer.text_blocks, 0, sizeof(buffer.text_blocks))
+            arena_rewind(&buffer.texts)
             close_shard(&buffer.hot)
         self.n_pieces = self.n_waiting = 0
 
@@ -235,7 +242,7 @@ cdef class Rounds:
             first = self.pieces[self.n_pieces - 1].buffer - self.buffers
             first += self.buffers[first].n_rows + n_rows > self.buffers[first].capacity
         for i in range(first, first + n_pieces):
-            if i == self.n_buffers or self.buffers[i].texts.held > 16 << 20 or (
+            if i == self.n_buffers or (
                 self.buffers[i].n_rows + share(n_rows, 1, n_pieces) > self.buffers[i].capacity
             ):
                 return -1
@@ -264,9 +271,7 @@ cdef class Rounds:
         for i in range(n_pieces):
             piece[i].position = start + share(stop - start, i, n_pieces)
             piece[i].stop = start + share(stop - start, i + 1, n_pieces)
-        cdef Scatter job = Scatter(
-            &self.store.shape, &feed.inputs, &self.record, NULL, piece, may_wait
-        )
+        cdef Scatter job = Scatter(&self.store.shape, &feed.inputs, &self.record, NULL, piece)
         if self.use_hot:
             job.hot = &self.store.head.table
         with nogil:

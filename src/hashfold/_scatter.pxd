@@ -27,7 +27,8 @@ cdef struct Buffer:
     Chain[N_SHARDS] write
     Chain[N_SHARDS] read
     uint32_t[N_SHARDS] blocks
-    Arena texts
+    Arena texts  # copies of long texts, in blocks that each serve one shard
+    Chain[N_SHARDS] text_blocks
     Shard hot  # states for the hot keys, whose rows are never scattered
     bint has_long
 
@@ -48,7 +49,6 @@ cdef struct Scatter:
     const RecordShape* record
     const KeyTable* hot  # or NULL
     Piece* pieces
-    bint keep_texts  # the records outlive the input
 
 cdef void scatter_piece(void* context, int64_t index) noexcept nogil
 

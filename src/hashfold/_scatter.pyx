@@ -5,8 +5,19 @@ from libc.string cimport memcpy
 
 from hashfold._core cimport choose_shards, find_ids
 from hashfold._keys cimport encode_keys
-from hashfold._native cimport BATCH, Cells, allocate, arena_clear, keep_text, prefetch_write
-from hashfold._source cimport TEXT_CELLS
+from hashfold._native cimport (
+    BATCH,
+    Cells,
+    allocate,
+    arena_rewind,
+    arena_take,
+    is_long,
+    keep_text,
+    point_text,
+    prefetch_write,
+    text_bytes,
+    text_size,
+)
 from hashfold._store cimport (
     DONE,
     MISFIT,
@@ -19,6 +30,10 @@ from hashfold._store cimport (
     read_values,
     reserve,
 )
+
+
+cdef enum:
+    TEXT_BLOCK_WORDS = 520
 
 
 cdef bint open_buffer(const Scatter* job, Buffer* buffer) noexcept nogil:
@@ -74,14 +89,34 @@ cdef inline void spread(
                 records[i][offset + width - 1] = values[i * width + width - 1]
 
 
-cdef void keep_texts(uint64_t** records, int n, size_t offset, Buffer* buffer) noexcept nogil:
+cdef void carry_texts(
+    uint64_t** records, const uint8_t* shards, int n, size_t offset, Buffer* buffer
+) noexcept nogil:
+    """Copy long texts along with their records: the input may be gone, and is far from the cache."""
+    cdef uint64_t* cell
+    cdef Chain* block
+    cdef size_t words
     cdef int i
     for i in range(n):
-        keep_text(records[i] + offset, &buffer.texts)
+        cell, block = records[i] + offset, buffer.text_blocks + shards[i]
+        if not is_long(cell):
+            continue
+        words = (text_size(cell) + 7) // 8
+        if words > <size_t>(block.end - block.cursor):
+            if words <= TEXT_BLOCK_WORDS // 4:
+                block.cursor = <uint64_t*>arena_take(&buffer.texts, 8 * TEXT_BLOCK_WORDS)
+                block.end = NULL if block.cursor == NULL else block.cursor + TEXT_BLOCK_WORDS
+            if words > <size_t>(block.end - block.cursor):
+                keep_text(cell, &buffer.texts)
+                continue
+        point_text(cell, memcpy(block.cursor, text_bytes(cell), text_size(cell)))
+        block.cursor += words
+        prefetch_write(block.cursor + 8)
+        prefetch_write(block.cursor + words + 8)
 
 
 cdef void scatter_rows(
-    const Scatter* job, Buffer* buffer, const Cells* keys, const Cells* values, int n, bint keep
+    const Scatter* job, Buffer* buffer, const Cells* keys, const Cells* values, int n
 ) noexcept nogil:
     cdef const RecordShape* record = job.record
     cdef uint8_t* shards = buffer.shards + buffer.n_rows
@@ -107,12 +142,12 @@ cdef void scatter_rows(
         spread(records, n, 0, keys)
     if keys.has_long:
         buffer.has_long = True
-        for column in range(job.shape.key.n_texts * keep):
-            keep_texts(records, n, 2 * column, buffer)
+        for column in range(job.shape.key.n_texts):
+            carry_texts(records, shards, n, 2 * column, buffer)
     for column in range(record.n_values):
         spread(records, n, record.offsets[column], values + column)
-        if keep and values[column].has_long and job.inputs.values[column].format >= TEXT_CELLS:
-            keep_texts(records, n, record.offsets[column], buffer)
+        if values[column].has_long:
+            carry_texts(records, shards, n, record.offsets[column], buffer)
         if record.flag_offsets[column] >= 0:
             offset, missing = record.flag_offsets[column], values[column].missing
             for i in range(<size_t>n):
@@ -169,10 +204,10 @@ cdef Outcome scatter_slice(const Scatter* job, Piece* piece, Workspace* space) n
         read_values(job.inputs, piece.position, n, space)
         if job.hot != NULL:
             n_cold = fold_hot_rows(job, buffer, &keys, space, n)
-        scatter_rows(job, buffer, &keys, space.values, n_cold, job.keep_texts or space.arena.held)
+        scatter_rows(job, buffer, &keys, space.values, n_cold)
         if space.arena.failed or buffer.texts.failed or buffer.hot.heap.arena.failed:
             return NO_MEMORY
-        arena_clear(&space.arena)
+        arena_rewind(&space.arena)
         piece.position += n
     return DONE
 

@@ -54,7 +54,7 @@ cdef class Feed:
     cdef readonly int64_t n_rows
     cdef readonly size_t row_words
     cdef readonly object wires
-    cdef object sources
+    cdef readonly list keys, values
 
 cdef class Store:
     cdef Shape shape

@@ -204,7 +204,7 @@ cdef class Feed:
     def __cinit__(self, list keys, list values, wires):
         cdef Source source
         cdef Py_ssize_t i = 0, n_sources = len(keys) + len(values)
-        self.sources, self.wires = keys + values, wires
+        self.keys, self.values, self.wires = keys, values, wires
         self.inputs.keys = <const Reader**>malloc(
             n_sources * sizeof(Reader*) + len(wires) * sizeof(Wire)
         )
@@ -213,7 +213,7 @@ cdef class Feed:
         self.inputs.values, self.inputs.n_values = self.inputs.keys + len(keys), len(values)
         self.inputs.wires = <Wire*>(self.inputs.keys + n_sources)
         self.n_rows = (<Source?>keys[0]).length
-        for source in self.sources:
+        for source in keys + values:
             if source.length != self.n_rows:
                 raise ValueError("columns must be equally long")
             self.inputs.keys[i] = &source.reader

@@ -7,11 +7,13 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 from numpy cimport PyArray_StringDTypeObject, npy_packed_static_string, npy_string_allocator
 
+from hashfold._crew cimport run_tasks
 from hashfold._native cimport (
     XXH3_64bits,
     is_long,
     keep_text,
     prefetch,
+    share,
     swap_bytes,
     text_bytes,
     text_size,
@@ -43,22 +45,51 @@ def detach(uint64_t[:, ::1] cells):
     return memory
 
 
-def to_string_dtype(TextCells cells):
+cdef struct Packing:
+    const uint64_t* cells
+    char* items
+    size_t itemsize
+    npy_string_allocator* allocator
+    int64_t n_rows, n_tasks
+    bint has_long, failed
+
+
+cdef inline void pack_row(Packing* job, int64_t row) noexcept nogil:
+    cdef const uint64_t* cell = job.cells + 2 * row
+    cdef npy_packed_static_string* item = <npy_packed_static_string*>(job.items + row * job.itemsize)
+    if NpyString_pack(job.allocator, item, text_bytes(cell), text_size(cell)):
+        job.failed = True
+
+
+cdef void pack_short_texts(void* context, int64_t task) noexcept nogil:
+    """These lie in their items (NEP 55) and leave the allocator alone, so threads can share it."""
+    cdef Packing* job = <Packing*>context
+    cdef int64_t row
+    for row in range(share(job.n_rows, task, job.n_tasks), share(job.n_rows, task + 1, job.n_tasks)):
+        if not is_long(job.cells + 2 * row):
+            pack_row(job, row)
+        elif not job.has_long:
+            job.has_long = True
+
+
+def to_string_dtype(TextCells cells, int threads):
     cdef cnp.ndarray result = np.empty(len(cells), np.dtypes.StringDType())
+    cdef int64_t row, n = len(cells)
+    if n == 0:
+        return result
+    cdef Packing job = Packing(
+        &cells[0, 0], result.data, cnp.PyArray_ITEMSIZE(result), NULL, n, threads, False, False
+    )
     cdef PyArray_StringDTypeObject* dtype = <PyArray_StringDTypeObject*>cnp.PyArray_DESCR(result)
-    cdef npy_string_allocator* allocator
-    cdef Py_ssize_t i, n = len(cells), itemsize = cnp.PyArray_ITEMSIZE(result)
-    cdef int failed = 0
     with nogil:
-        allocator = NpyString_acquire_allocator(dtype)
-        for i in range(n):
-            prefetch(text_bytes(&cells[min(i + 16, n - 1), 0]))
-            failed |= NpyString_pack(
-                allocator, <npy_packed_static_string*>(result.data + i * itemsize),
-                text_bytes(&cells[i, 0]), text_size(&cells[i, 0]),
-            )
-        NpyString_release_allocator(allocator)
-    if failed:
+        job.allocator = NpyString_acquire_allocator(dtype)
+        run_tasks(pack_short_texts, &job, threads, threads)
+        for row in range(n * job.has_long):
+            if is_long(job.cells + 2 * row):
+                prefetch(text_bytes(job.cells + 2 * min(row + 16, n - 1)))
+                pack_row(&job, row)
+        NpyString_release_allocator(job.allocator)
+    if job.failed:
         raise MemoryError("out of memory for text")
     return result
 

@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfold._store import MAX_GROUPS
+from hashfold.columns.column import take_rows
 from hashfold.columns.keys import read_keys
 from hashfold.columns.order import sort_order
 from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
 from hashfold.engine.rows import read_rows
 from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
+from hashfold.engine.tuning import threads_for
 from hashfold.folds.catalogue import named
 from hashfold.result import Folded, make_result
 
@@ -76,5 +78,5 @@ def factorize(
         order = sort_order(distinct)
         distinct, places = [column.take(order) for column in distinct], np.empty_like(order)
         places[order] = np.arange(len(order))
-        codes = places.take(codes)
+        codes = take_rows(places, codes, threads_for(len(codes), threads))
     return codes, form.to_numpy([column.to_numpy() for column in distinct])

@@ -14,6 +14,7 @@ from hashfold.columns.python import read_objects, tidy, unwrapped
 from hashfold.columns.types import FLOAT, OBJECT, STRING
 from hashfold.engine.finish import Result
 from hashfold.engine.groups import Groups
+from hashfold.engine.tuning import threads_for
 
 
 def find_rows(groups: Groups, keys: Any) -> Array:
@@ -42,7 +43,7 @@ def find_key(groups: Groups, key: Any) -> int:
     return int(groups.find([read_objects([part]) for part in parts])[0])
 
 
-def values_at(column: Result, rows: Array, default: Any) -> Any:
+def values_at(column: Result, rows: Array, default: Any, threads: int | None = 1) -> Any:
     """The given rows as users get them, with `default` where a row is -1."""
     absent: Flags | None = rows < 0 if len(rows) and rows.min() < 0 else None
     if absent is not None and default is not None:
@@ -51,7 +52,8 @@ def values_at(column: Result, rows: Array, default: Any) -> Any:
             np.where(absent, len(column), rows),
             None,
         )
-    return column.take(rows, absent).to_numpy()
+    threads = threads_for(len(rows), threads)
+    return column.take(rows, absent, threads).to_numpy(threads)
 
 
 def _with_last(column: Result, item: Any) -> Result:

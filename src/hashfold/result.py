@@ -16,6 +16,7 @@ from hashfold.engine.finish import Result, finish
 from hashfold.engine.groups import Groups
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import check_count
+from hashfold.engine.tuning import threads_for
 from hashfold.lookup import find_rows, values_at
 
 _SHOWN = 5  # rows at each end
@@ -60,8 +61,9 @@ class Folded:
         self._form, self._keys, self._columns, self._as_dict = form, keys, columns, as_dict
         self._rule, self._threads = rule, threads
         self._indexes: list[Groups] = []
-        self.keys: Any = form.to_numpy([column.to_numpy() for column in keys])
-        self.values: Any = self._shaped([column.to_numpy() for column in columns.values()])
+        threads = threads_for(len(keys[0].data), threads)
+        self.keys: Any = form.to_numpy([column.to_numpy(threads) for column in keys])
+        self.values: Any = self._shaped([column.to_numpy(threads) for column in columns.values()])
 
     def _shaped(self, arrays: list[Any]) -> Any:
         return dict(zip(self._columns, arrays, strict=True)) if self._as_dict else arrays[0]
@@ -93,7 +95,7 @@ class Folded:
             index = index_keys(self._form, self._keys, self._threads, self._rule)
         rows = find_rows(index, keys)
         self._indexes[:] = [index]
-        return self._shaped([values_at(c, rows, default) for c in self._columns.values()])
+        return self._shaped([values_at(c, rows, default, self._threads) for c in self._columns.values()])
 
     def largest(self, n: int, by: Any = None) -> Folded:
         """The `n` groups with the largest values, without NaN and missing ones.
@@ -163,7 +165,7 @@ def make_result(partial: Partial, sort: bool, threads: int | None) -> Folded:
     schema, keys, columns = partial.schema, partial.keys, finish(partial, threads)
     assert schema is not None
     if sort:
-        order = sort_order(keys)
-        keys = [column.take(order) for column in keys]
-        columns = {name: column.take(order) for name, column in columns.items()}
+        order, n_threads = sort_order(keys), threads_for(len(partial), threads)
+        keys = [column.take(order, None, n_threads) for column in keys]
+        columns = {name: column.take(order, None, n_threads) for name, column in columns.items()}
     return Folded(schema.key_form, keys, columns, schema.as_dict, partial.settings.key, threads)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, ItemsView, Iterator, Mapping, ValuesView
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from hashfold.engine.settings import Settings, check_threads, settings_for
 from hashfold.engine.shuffle import without_ranks
 from hashfold.lookup import find_key, find_rows, values_at
 from hashfold.result import Folded, make_result, python_values
+
+_KEYS_A_READ = 128
 
 
 class Table(Mapping[Any, Any]):
@@ -46,11 +49,17 @@ class Table(Mapping[Any, Any]):
         self._settings = settings_for(op, key, skip_nan)
         self._running = Running(self._settings, check_threads(threads))
         self._lock = threading.RLock()  # a fold or a rule that uses its own table must not hang
+        self._forget_reads()
+
+    def _forget_reads(self) -> None:
+        self._n_reads = 0
+        self._snapshot: dict[Any, Any] = {}
 
     def update(self, keys: Any, values: Any = None) -> Table:
         """Fold a batch in, and return the table. A batch that is refused changes nothing."""
         rows = read_rows(self._settings, keys, values)
         with self._lock:
+            self._forget_reads()
             self._running.update(rows)
         return self
 
@@ -63,6 +72,7 @@ class Table(Mapping[Any, Any]):
 
     def _absorb(self, partial: Partial) -> None:
         with self._lock:
+            self._forget_reads()
             self._running.merge(without_ranks(partial))
 
     def _export(self) -> Partial:
@@ -93,8 +103,9 @@ class Table(Mapping[Any, Any]):
             # Only the groups asked for are finished: others may be costly, or may overflow.
             chosen, rows = _distinct_groups(rows, len(groups))
             partial = groups.export(chosen)
-        columns = finish(partial, self._running.threads)
-        arrays = {name: values_at(column, rows, default) for name, column in columns.items()}
+        threads = self._running.threads
+        columns = finish(partial, threads)
+        arrays = {name: values_at(column, rows, default, threads) for name, column in columns.items()}
         return arrays if groups.plan.schema.as_dict else arrays.popitem()[1]
 
     def _find(self, key: Any) -> tuple[Groups, int] | None:
@@ -103,12 +114,23 @@ class Table(Mapping[Any, Any]):
         return None if groups is None or group < 0 else (groups, group)
 
     def __getitem__(self, key: Any) -> Any:
+        value = self._snapshot.get(key)
+        if value is not None:
+            return value
         with self._lock:
             found = self._find(key)
             if found is None:
                 raise KeyError(key)
-            partial = found[0].export(np.array([found[1]]))
-        return python_values(finish(partial, 1), found[0].plan.schema.as_dict)[0]
+            groups, group = found
+            columns = finish(groups.export(np.array([group])), 1)
+            (value,) = python_values(columns, groups.plan.schema.as_dict)
+            # Once single reads have cost as much as a dict of the table, make the dict.
+            self._n_reads += 1
+            if self._n_reads == len(groups) // _KEYS_A_READ + 16 and not groups.hosted:
+                with suppress(OverflowError):
+                    if not isinstance(value, list | set | dict):  # which a caller could change
+                        self._snapshot = dict(self.items())
+        return value
 
     def __contains__(self, key: object) -> bool:
         with self._lock:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfold import _keys, _text
+from hashfold import _keys, _take, _text
 from hashfold._source import Blank, Format, Source, array_source
 from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
 
@@ -86,13 +86,13 @@ class Column:
         missing = source.load()[1]
         return len(self) == 0 if missing is None else bool(missing.all())
 
-    def take(self, rows: Array | slice, absent: Flags | None = None) -> Column:
+    def take(self, rows: Array | slice, absent: Flags | None = None, threads: int = 1) -> Column:
         """The given rows. Those flagged `absent` may hold -1, and come out missing."""
         column = self.load()
         if absent is not None and len(column) == 0:
             return vacant(self.type, len(absent))
-        missing = None if column.missing is None else column.missing[rows]
-        data = column.data[rows] if isinstance(rows, slice) else column.data.take(rows, axis=0)
+        missing = None if column.missing is None else take_rows(column.missing, rows, threads)
+        data = take_rows(column.data, rows, threads)
         if absent is not None:
             missing = absent if missing is None else missing | absent
             if self.type.kind == "O":
@@ -108,7 +108,7 @@ class Column:
             return np.ascontiguousarray(column.data).view(np.int64), None, column.missing
         return np.ascontiguousarray(column.data), None, column.missing
 
-    def to_numpy(self) -> Array:
+    def to_numpy(self, threads: int = 1) -> Array:
         """What users get: an array of the type's dtype, masked if anything is missing."""
         column, type = self.load(), self.type
         data, missing = column.data, column.missing
@@ -121,7 +121,7 @@ class Column:
                 data = np.where(missing, math.nan, data)
             data = data.astype(type.dtype, copy=False)
         elif type.dtype.kind == "T":
-            data = _text.to_string_dtype(data)
+            data = _text.to_string_dtype(data, threads)
             if type.dtype != STRING:
                 data = data.astype(type.dtype)
         else:
@@ -149,6 +149,12 @@ class Column:
             for row in np.flatnonzero(column.missing).tolist():
                 items[row] = None
         return items
+
+
+def take_rows(data: Array, rows: Array | slice, threads: int = 1) -> Array:
+    if isinstance(rows, slice) or data.dtype.kind == "O":
+        return data[rows]
+    return _take.take(data, np.ascontiguousarray(rows, np.int64), threads)
 
 
 def _python_times(times: Array, aware: bool) -> list[Any]:

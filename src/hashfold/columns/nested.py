@@ -52,12 +52,12 @@ class Lists:
     def type(self) -> ColumnType:
         return self.elements.type
 
-    def take(self, rows: Array | slice, absent: Flags | None = None) -> Lists:
+    def take(self, rows: Array | slice, absent: Flags | None = None, threads: int = 1) -> Lists:
         if isinstance(rows, slice):
             rows = np.arange(*rows.indices(len(self)))
         offsets, places = take_spans(self.offsets, rows, absent)
         missing = absent if self.missing is None else self.missing[rows]
-        return Lists(offsets, self.elements.take(places), missing, self.are_sets)
+        return Lists(offsets, self.elements.take(places, None, threads), missing, self.are_sets)
 
     def without_missing_elements(self) -> Lists:
         elements = self.elements.load()
@@ -66,8 +66,8 @@ class Lists:
         offsets = offsets_of(~elements.missing)[self.offsets]
         return Lists(offsets, elements.take(np.flatnonzero(~elements.missing)), self.missing)
 
-    def to_numpy(self) -> Ragged:
-        return Ragged(self.offsets, self.elements.to_numpy())
+    def to_numpy(self, threads: int = 1) -> Ragged:
+        return Ragged(self.offsets, self.elements.to_numpy(threads))
 
     def to_python(self) -> list[Any]:
         items = self.elements.to_python()
@@ -96,11 +96,11 @@ class Matrix:
     def __len__(self) -> int:
         return len(self.columns[0])
 
-    def take(self, rows: Array | slice, absent: Flags | None = None) -> Matrix:
-        return Matrix([column.take(rows, absent) for column in self.columns])
+    def take(self, rows: Array | slice, absent: Flags | None = None, threads: int = 1) -> Matrix:
+        return Matrix([column.take(rows, absent, threads) for column in self.columns])
 
-    def to_numpy(self) -> Array:
-        return stack([column.to_numpy() for column in self.columns])
+    def to_numpy(self, threads: int = 1) -> Array:
+        return stack([column.to_numpy(threads) for column in self.columns])
 
     def to_python(self) -> list[Any]:
         return list(map(list, zip(*(column.to_python() for column in self.columns), strict=True)))

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from hashfold import _gather, _partition
-from hashfold._keys import Layout
+from hashfold._keys import Layout, text_load
 from hashfold._lanes import Lanes
 from hashfold._source import Blank, Source, array_source
 from hashfold._store import Feed, Outcome, Store
@@ -16,11 +14,10 @@ from hashfold.engine.layout import full_extent, make_layout, sample_extent
 from hashfold.engine.plan import Plan
 from hashfold.engine.tuning import TUNING, cache_bytes, threads_for, usable_cpus
 
-Wires = tuple[tuple[int, int, bool], ...]
 Gathered = tuple[list[tuple[Array, Flags | None]], list[Array]]
 
 _NO_LIMIT = 2**62
-_SPARSE_SLOTS = 1 << 17
+_MOST_MISFITS = 4
 _MISFIT, _CROWDED = int(Outcome.MISFIT), int(Outcome.CROWDED)
 
 
@@ -28,133 +25,134 @@ class OutOfRange(Exception):
     """With `size`, a key lay outside it."""
 
 
+def first_layout(plan: Plan, keys: list[Source]) -> Layout:
+    if keys[0].length < TUNING.small_rows:
+        return plan.wide_layout
+    pairs = zip(plan.stored_key_types, keys, strict=True)
+    extents = tuple(sample_extent(type, source, 0, None) for type, source in pairs)
+    return make_layout(plan.stored_key_types, extents, _direct_slots(keys[0].length))
+
+
+def _direct_slots(n_rows: int) -> int:
+    return min(TUNING.direct_slots, 4 << n_rows.bit_length())
+
+
+def _divide_up(total: int, parts: int) -> int:
+    return -(-total // parts)
+
+
 class Driver:
     """Keys and kernel states. With `size`, keys are the integers below it."""
 
-    __slots__ = ("lanes", "misfits", "plan", "rounds", "size", "store", "threads")
+    __slots__ = ("lanes", "misfits", "plan", "rounds", "size", "store", "text_bytes", "threads")
 
-    def __init__(self, plan: Plan, keys: list[Source], threads: int | None, size: int = -1) -> None:
-        self.plan, self.threads, self.size, self.misfits = plan, threads, size, 0
-        sampled = size < 0 and keys[0].length >= TUNING.small_rows
-        self._open(self._sampled_layout(keys, 0, None) if sampled else plan.wide_layout)
-
-    def _open(self, layout: Layout) -> None:
-        self.store = Store(layout, self.plan.kernels, _SPARSE_SLOTS, self.size)
-        self.lanes: Lanes | None = None
+    def __init__(self, plan: Plan, layout: Layout, threads: int | None, size: int = -1) -> None:
+        self.plan, self.threads, self.size = plan, threads, size
+        self.misfits = self.text_bytes = 0
+        self.store = Store(layout, plan.kernels, TUNING.sparse_slots, size)
+        self.lanes = Lanes(self.store, 1)
         self.rounds: _partition.Rounds | None = None
 
-    def _sampled_layout(self, keys: list[Source], start: int, old: Layout | None) -> Layout:
-        types, known = self.plan.stored_key_types, old.extents if old else [None] * len(keys)
-        extents = [
-            sample_extent(t, key, start, k) for t, key, k in zip(types, keys, known, strict=True)
-        ]
-        if self.misfits > 4:
-            extents = [full_extent(t, e.nullable) for t, e in zip(types, extents, strict=True)]
-        n_rows = keys[0].length + (self.store.rows if old else 0)
-        direct_slots = min(TUNING.direct_slots, 4 << n_rows.bit_length())
-        return make_layout(types, tuple(extents), direct_slots)
-
     def fold(
-        self,
-        keys: list[Source],
-        feed: Feed,
-        start: int,
-        stop: int,
-        codes: Array | None = None,
-        more_to_come: bool = False,
+        self, feed: Feed, start: int, stop: int, codes: Array | None = None, is_stream: bool = False
     ) -> None:
-        """Fold rows `start` to `stop` of `feed`, whose key sources are `keys`.
+        """Fold rows `start` to `stop`. Between two rounds the store is whole.
 
-        `codes` takes each row's group number, and keeps the table in one piece. Between two rounds
-        the store is whole, and `store.rows` counts what it holds.
+        `codes` takes each row's group number, and keeps the table in one piece. In a stream, some
+        of the work may wait for later batches, until `settle`.
         """
         first = start
         while start < stop:
             if self.store.sharded:
-                start, outcome = self._scatter(feed, start, stop, more_to_come)
-            elif codes is not None:
-                start, outcome = self._lanes(1).fold(
-                    feed, start, stop, 1, _NO_LIMIT, codes[start - first :]
-                )
+                start, outcome = self._scatter(feed, start, stop, is_stream)
+            elif codes is not None or (stop - start < TUNING.small_rows and not is_stream):
+                rest = None if codes is None else codes[start - first :]
+                start, outcome = self.lanes.fold(feed, start, stop, 1, _NO_LIMIT, False, rest)
             else:
-                start, outcome = self._fold_in_lanes(feed, start, stop, more_to_come)
+                start, outcome = self._fold_in_lanes(feed, start, stop, is_stream)
             if outcome == _CROWDED:
-                self.lanes = None
+                self.settle()
                 _partition.shard(self.store, TUNING.hot_keys)
             elif outcome == _MISFIT:
                 if self.size >= 0:
                     raise OutOfRange
-                self._widen_layout(keys, start, codes is not None)
+                self._widen_layout(feed.keys, start, codes is not None)
 
-    def _lanes(self, n_lanes: int) -> Lanes:
-        if self.lanes is None or self.lanes.capacity < n_lanes:
-            self.lanes = Lanes(self.store, n_lanes)
-        return self.lanes
-
-    def _fold_in_lanes(
-        self, feed: Feed, start: int, stop: int, more_to_come: bool
-    ) -> tuple[int, int]:
+    def _fold_in_lanes(self, feed: Feed, start: int, stop: int, is_stream: bool) -> tuple[int, int]:
         store, n_rows = self.store, stop - start
-        if n_rows < TUNING.small_rows and not more_to_come:
-            return self._lanes(1).fold(feed, start, stop, 1, _NO_LIMIT)
         n_lanes, limit = threads_for(n_rows, self.threads), _NO_LIMIT
-        group_bytes = 8 * store.group_words
+        group_bytes, may_wait = 8 * store.group_words, False
         if self.size >= 0:  # every lane has every group
             room = TUNING.scratch_bytes // (group_bytes * self.size + 1)
             n_lanes = max(min(n_lanes, n_rows // (2 * self.size + 1), room + 3), 1)
-        elif more_to_come or n_rows >= TUNING.shard_rows:
+        elif is_stream or n_rows >= TUNING.shard_rows:
             # A direct index is small, and its probes do not read the keys.
-            limit = cache_bytes() // (
-                group_bytes - 4 if store.layout.direct_size else group_bytes + 32
-            )
-            if not store.ascending:
+            limit = cache_bytes() // (group_bytes + (-4 if store.layout.direct_size else 32))
+            if is_stream and self.plan.commutes and not store.ascending:
+                may_wait = n_rows <= 4 * limit * n_lanes
+            elif not store.ascending:  # a lane must have enough rows to repay its merge
                 n_lanes = max(min(n_lanes, n_rows // (2 * min(store.n_groups, limit) + 1)), 1)
-        stop = min(stop, start + n_lanes * (TUNING.lane_round_words // feed.row_words + 1))
-        return self._lanes(n_lanes).fold(feed, start, stop, n_lanes, limit)
-
-    def _scatter(self, feed: Feed, start: int, stop: int, more_to_come: bool) -> tuple[int, int]:
-        # A round holds several rows for each group, but scratch must not outgrow the table.
-        store, rounds, n_rows = self.store, self.rounds, stop - start
-        affordable = (TUNING.scratch_bytes + 8 * store.group_words * store.n_groups) // (
-            8 * feed.row_words + 2
-        )
-        wanted = max(TUNING.least_round_rows, 16 * store.n_groups) if more_to_come else 0
-        round_rows = max(min(max(wanted, n_rows), affordable), 1)
-        if rounds is None or not rounds.takes(feed) or 3 * rounds.capacity < 2 * round_rows:
+        if self.lanes.capacity < n_lanes:
             self.settle()
-            n_buffers = threads_for(round_rows, self.threads)
+            self.lanes = Lanes(store, n_lanes)
+        stop = min(stop, start + n_lanes * (TUNING.lane_round_words // feed.row_words + 1))
+        return self.lanes.fold(feed, start, stop, n_lanes, limit, may_wait)
+
+    def _scatter(self, feed: Feed, start: int, stop: int, is_stream: bool) -> tuple[int, int]:
+        rounds, n_rows = self.rounds, stop - start
+        if rounds is None or not rounds.n_waiting:
+            self.text_bytes = sum(text_load(source, start) for source in feed.keys + feed.values)
+        round_rows = self._round_rows(feed, n_rows, is_stream)
+        if rounds is None or not rounds.takes(feed) or not rounds.suits(round_rows, n_rows):
+            self.settle()
+            n_buffers, threads = threads_for(round_rows, self.threads), self.threads or usable_cpus()
             rounds = self.rounds = _partition.Rounds(
-                store, feed, n_buffers, -(-round_rows // n_buffers), self.threads or usable_cpus()
+                self.store, feed, n_buffers, _divide_up(round_rows, n_buffers), threads
             )
-        if n_rows > rounds.capacity:  # equal rounds: a short last one would cost as much
-            stop = start + -(-n_rows // -(-n_rows // rounds.capacity))
-        may_wait = more_to_come and 2 * n_rows <= rounds.capacity
+        # Equal rounds: a short last one would cost nearly as much as a full one.
+        stop = start + _divide_up(n_rows, _divide_up(n_rows, rounds.capacity))
+        may_wait = is_stream and 2 * n_rows <= rounds.capacity
         return rounds.scatter(feed, start, stop, threads_for(stop - start, self.threads), may_wait)
 
+    def _round_rows(self, feed: Feed, n_rows: int, is_stream: bool) -> int:
+        """A round should hold many rows for each group, but scratch must not outgrow the table."""
+        n_groups = self.store.n_groups
+        table_bytes = n_groups * (8 * self.store.group_words + self.text_bytes)
+        row_bytes = 8 * feed.row_words + 2 + self.text_bytes
+        wanted = max(n_rows, TUNING.least_round_rows, 16 * n_groups) if is_stream else n_rows
+        return max(min(wanted, (TUNING.scratch_bytes + table_bytes) // row_bytes), 1)
+
+    @property
+    def has_waiting_work(self) -> bool:
+        return self.rounds is not None or self.lanes.n_waiting > 0
+
     def settle(self) -> None:
-        """Fold any rows that wait for their round, and let go of the scratch."""
+        """Finish any work that waits, and let go of the scratch."""
+        self.lanes.settle()
         if self.rounds is not None:
             self.rounds.drain()
             self.rounds = None
 
     def _widen_layout(self, keys: list[Source], start: int, in_one_piece: bool) -> None:
+        types = self.plan.stored_key_types
+        known = zip(types, keys, self.store.layout.extents, strict=True)
+        extents = tuple(sample_extent(type, source, start, old) for type, source, old in known)
         self.misfits += 1
-        layout = self._sampled_layout(keys, start, self.store.layout)
+        if self.misfits > _MOST_MISFITS:
+            extents = tuple(map(full_extent, types, [extent.nullable for extent in extents]))
+        layout = make_layout(types, extents, _direct_slots(self.store.rows + keys[0].length))
+
         old_keys, states = self.gather(None)
-        wider = Driver.__new__(Driver)
-        wider.plan, wider.threads, wider.size, wider.misfits = self.plan, self.threads, -1, 0
-        wider._open(layout)
-        sources = [
-            array_source(data, missing, Blank.NO_BLANK, data.ndim == 2, None)
-            for data, missing in old_keys
-        ]
-        state_sources = [array_source(part, None, Blank.NO_BLANK, False, None) for part in states]
-        feed = Feed(sources, state_sources, self.plan.merge_wires)
-        codes = np.empty(feed.n_rows, np.int64) if in_one_piece else None
-        wider.fold(sources, feed, 0, feed.n_rows, codes)
+        feed = Feed(
+            [array_source(data, missing, Blank.NO_BLANK, True, None) for data, missing in old_keys],
+            [array_source(part, None, Blank.NO_BLANK, False, None) for part in states],
+            self.plan.merge_wires,
+        )
+        wider = Driver(self.plan, layout, self.threads)
+        wider.fold(feed, 0, feed.n_rows, np.empty(feed.n_rows, np.int64) if in_one_piece else None)
         wider.settle()
         wider.store.rows = self.store.rows
-        self.store, self.lanes, self.rounds = wider.store, None, None
+        self.store, self.lanes = wider.store, wider.lanes
 
     def gather(self, chosen: Array | None) -> Gathered:
         self.settle()
@@ -162,7 +160,7 @@ class Driver:
         threads = threads_for(store.rows, self.threads)
         return _gather.gather(store, plan.stored_key_dtypes, plan.state_dtypes, threads, chosen)
 
-    def find(self, keys: list[Source]) -> Any:
+    def find(self, keys: list[Source]) -> Array:
         self.settle()
         threads = threads_for(max(keys[0].length, self.store.n_groups), self.threads)
         return _gather.find(self.store, Feed(keys, [], ()), threads)

@@ -14,7 +14,7 @@ from hashfold._store import Feed
 from hashfold.columns.cast import cast, try_cast
 from hashfold.columns.column import Array, Column, counter, objects
 from hashfold.columns.types import INT
-from hashfold.engine.driver import Driver
+from hashfold.engine.driver import Driver, first_layout
 from hashfold.engine.partial import Partial
 from hashfold.engine.plan import Plan
 from hashfold.engine.tuning import TUNING, threads_for
@@ -47,8 +47,8 @@ class Groups:
         return 0 if self.driver is None else self.driver.store.rows
 
     @property
-    def has_waiting_rows(self) -> bool:
-        return self.driver is not None and self.driver.rounds is not None
+    def has_waiting_work(self) -> bool:
+        return self.driver is not None and self.driver.has_waiting_work
 
     def __len__(self) -> int:
         if self.driver is None:
@@ -77,14 +77,15 @@ class Groups:
 
     def open(self, keys: list[Source]) -> Driver:
         if self.driver is None:
-            self.driver = Driver(self.plan, keys, self.threads, self.size)
+            layout = first_layout(self.plan, keys) if self.size < 0 else self.plan.wide_layout
+            self.driver = Driver(self.plan, layout, self.threads, self.size)
         return self.driver
 
     def update(
         self,
         keys: list[Source],
         inputs: list[list[Input]],
-        more_to_come: bool = False,
+        is_stream: bool = False,
         interrupted: Callable[[], bool] = _never,
     ) -> None:
         plan, driver, n_rows = self.plan, self.open(keys), keys[0].length
@@ -100,13 +101,12 @@ class Groups:
             wires.append((a, b, merges))
         feed = Feed(keys, list(places), tuple(wires))
         if self.hosted:
-            self._update_in_windows(keys, feed, inputs, interrupted)
+            self._update_in_windows(feed, inputs, interrupted)
         else:
-            driver.fold(keys, feed, 0, n_rows, None, more_to_come)
+            driver.fold(feed, 0, n_rows, None, is_stream)
 
     def _update_in_windows(
         self,
-        keys: list[Source],
         feed: Feed,
         inputs: list[list[Input]],
         interrupted: Callable[[], bool],
@@ -120,7 +120,7 @@ class Groups:
         while start < feed.n_rows and not interrupted():
             began, stop = time.monotonic(), min(start + window, feed.n_rows)
             groups = np.empty(stop - start, np.int64)
-            self.driver.fold(keys, feed, start, stop, groups)
+            self.driver.fold(feed, start, stop, groups)
             failed: list[int] = []
             try:
                 for slot, running in self.hosted:
@@ -143,7 +143,7 @@ class Groups:
             ]
         feed = Feed(keys, [fold.source(states[i]) for i, fold in plan.typed], plan.merge_wires)
         groups = np.empty(feed.n_rows, np.int64) if self.hosted else None
-        driver.fold(keys, feed, 0, feed.n_rows, groups)
+        driver.fold(feed, 0, feed.n_rows, groups)
         for slot, running in self.hosted:
             assert groups is not None
             running.merge(groups, states[slot])

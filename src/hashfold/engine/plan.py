@@ -52,6 +52,7 @@ class Plan:
         self.numbers_rows = any(op.numbers_rows for op in self.ops)
         self.typed = [(i, fold) for i, fold in enumerate(self.folds) if isinstance(fold, Typed)]
         self.hosted = [(i, fold) for i, fold in enumerate(self.folds) if isinstance(fold, Hosted)]
+        self.commutes = all(fold.commutes for _, fold in self.typed)
         self.kernels = tuple(fold.kernel for _, fold in self.typed)
         self.state_dtypes = [fold.dtype for _, fold in self.typed]
         self.merge_wires = tuple((i, -1, True) for i in range(len(self.typed)))

@@ -44,7 +44,7 @@ class Running:
             raise RuntimeError(
                 f"the table is unusable: rows were left half folded by {self.failure}"
             )
-        if self.groups is not None and self.groups.has_waiting_rows:
+        if self.groups is not None and self.groups.has_waiting_work:
             self._apply(self.groups.__len__, whole_if_interrupted=True)
         return self.groups
 

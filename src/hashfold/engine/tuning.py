@@ -22,6 +22,8 @@ class Tuning:
     """The fewest rows left that repay the cost of sharding."""
     direct_slots: int = 1 << 20
     """The largest range of keys that is indexed directly."""
+    sparse_slots: int = 1 << 17
+    """An index smaller than this is kept at a load of 1/8."""
     hot_keys: int = 8192
     scratch_bytes: int = 36 << 20
     """For the records of a radix round, beyond what the table's size allows."""
@@ -38,7 +40,7 @@ TUNING = Tuning()
 def lowered() -> Iterator[None]:
     """For tests: thresholds that a few hundred rows cross."""
     usual = vars(TUNING).copy()
-    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 256, 8, 8192, 128, 97, 61)))
+    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 256, 64, 8, 8192, 128, 97, 61)))
     try:
         yield
     finally:

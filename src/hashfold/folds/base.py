@@ -42,6 +42,8 @@ class Typed:
     kernel: Kernel
     dtype: np.dtype[Any]
     """The kernel's state."""
+    commutes = False
+    """The order of the values does not matter, but for rounding."""
 
     def __init__(self, types: Types) -> None:
         self.types = types

@@ -41,6 +41,7 @@ class NumberPick(Typed):
             self.kernel, self.held = picks.extreme(kinds, rule == "min"), ["rank"]
         else:
             self.kernel, self.held = picks.best(kinds, rule == "min"), ["rank", "value"]
+        self.commutes = self.held == ["rank"]
         fields = [*self.held, "seen"][: self.kernel.state_words]  # no float has rank 0
         self.dtype, self.flag = state_dtype(**dict.fromkeys(fields, "u8")), fields[-1]
 

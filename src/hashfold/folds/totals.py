@@ -31,7 +31,11 @@ def _refuse_any(too_large: Flags, dtype: np.dtype[Any]) -> None:
         raise TooLarge(int(too_large.argmax()), dtype)
 
 
-class Count(Typed):
+class Total(Typed):
+    commutes = True
+
+
+class Count(Total):
     kernel, dtype = totals.count(), state_dtype(count="i8")
 
     def feed(self, inputs: list[Input]) -> tuple[list[Source], bool]:
@@ -41,7 +45,7 @@ class Count(Typed):
         return Column(INT, states["count"])
 
 
-class Sum(Typed):
+class Sum(Total):
     counted = False
 
     def __init__(self, types: Types) -> None:
@@ -137,7 +141,7 @@ class Mean(Sum):
         return [pair if pair[1] else None for pair in pairs]
 
 
-class WeightedMean(Typed):
+class WeightedMean(Total):
     dtype = state_dtype(total="f8", weight="f8", count="i8")
 
     def __init__(self, types: Types) -> None:
@@ -149,7 +153,7 @@ class WeightedMean(Typed):
             return _floats(states["total"] / states["weight"], states["count"])
 
 
-class Product(Typed):
+class Product(Total):
     def __init__(self, types: Types) -> None:
         super().__init__(types)
         self.type = _result_type(types[0])
@@ -178,7 +182,7 @@ class Product(Typed):
         return result
 
 
-class Moments(Typed):
+class Moments(Total):
     """Variance and its root; with two columns, correlation."""
 
     def __init__(self, types: Types, ddof: float = 0, root: bool = False) -> None:
@@ -223,7 +227,7 @@ class Moments(Typed):
         ]
 
 
-class Truth(Typed):
+class Truth(Total):
     dtype = state_dtype(found="u8")
 
     def __init__(self, types: Types, every: bool) -> None:
@@ -234,7 +238,7 @@ class Truth(Typed):
         return Column(BOOL, states["found"] != self.every)
 
 
-class Bits(Typed):
+class Bits(Total):
     dtype = state_dtype(bits="u8", seen="u8")
 
     def __init__(self, types: Types, operation: str) -> None:

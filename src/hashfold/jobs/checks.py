@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import warnings
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +11,19 @@ from typing import Any
 def check_callable(name: str, function: Any) -> None:
     if not callable(function):
         raise TypeError(f"{name} must be callable, not {type(function).__name__}")
+
+
+def usable_workers(workers: int) -> int:
+    """1 where a pool cannot start: on Linux, its locks need a writable /dev/shm."""
+    if workers != 1:
+        import multiprocessing
+
+        try:
+            multiprocessing.get_context("fork" if os.name == "posix" else None).Lock()
+        except OSError as error:
+            warnings.warn(f"running in one process, as no lock can be made: {error}", stacklevel=3)
+            return 1
+    return workers
 
 
 def check_job(inputs: Any, mapper: Any, workers: Any, client: Any) -> None:

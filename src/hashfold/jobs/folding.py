@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
 from hashfold.engine.settings import Settings
-from hashfold.jobs.checks import check_job
+from hashfold.jobs.checks import check_job, usable_workers
 from hashfold.jobs.job import Job
 from hashfold.jobs.progress import Progress
 from hashfold.table import Table
@@ -103,6 +103,7 @@ def run(
     {'to': 2, 'be': 2, 'or': 1, 'not': 1}
     """
     check_job(inputs, mapper, workers, client)
+    workers = usable_workers(workers)
     job = Job(mapper, op, key, skip_nan)
     if into is not None:
         job = _job_for_sink(job, into)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hashfold.jobs.checks import check_callable, check_job
+from hashfold.jobs.checks import check_callable, check_job, usable_workers
 from hashfold.jobs.progress import Progress
 from hashfold.jobs.reducer import Pair, Reducer, reducing_job
 
@@ -49,6 +49,7 @@ def map_reduce(
     [('tea', ['eat', 'ate'])]
     """
     check_job(inputs, mapper, workers, client)
+    workers = usable_workers(workers)
     check_callable("reducer", reducer)
     job = reducing_job(mapper, reducer, key, early=partial)
     with Progress(inputs, progress) as bar:
