@@ -13,6 +13,7 @@ from hashfold._native cimport (
     keep_text,
     mix,
     prefetch,
+    prefetch_at,
     text_bytes,
     text_size,
 )
@@ -110,14 +111,6 @@ cdef inline uint32_t* search(
     return table.slots + slot
 
 
-cdef inline uint32_t guess(
-    Form* form, const KeyShape* shape, const KeyTable* table, const uint64_t* key, uint64_t hashed
-) noexcept nogil:
-    """The key's id if it is in its home slot, else 0; with no branch to mispredict."""
-    cdef uint32_t id = table.slots[home_slot(hashed, table.mask)]
-    return id & -<uint32_t>same_key(form, shape, key, table.keys + id * width_of(form, shape))
-
-
 cdef inline void warm_texts(
     LongText* form, const KeyShape* shape, const KeyTable* table, const Cells* keys, int n
 ) noexcept nogil:
@@ -133,6 +126,12 @@ cdef inline void warm_texts(
         prefetch(text_bytes(key))
 
 
+cdef inline void mirror_first_key(KeyTable* table) noexcept nogil:
+    cdef size_t word, width = table.shape.width
+    for word in range(width * (table.count > 0)):
+        table.keys[word] = table.keys[width + word]
+
+
 cdef void probe(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
     # Local copies, which the compiler can keep in registers while ids are stored.
     cdef KeyShape shape = request.shape[0]
@@ -141,28 +140,33 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
     cdef size_t stride = keys.stride, width = width_of(form, &shape)
     cdef uint32_t* ids = request.ids
     cdef uint16_t[BATCH] misses
-    cdef size_t i, j, word, n_misses = 0
+    cdef size_t i, j, word, missed, n_misses = 0
     cdef const uint64_t* key
     cdef uint64_t* stored
     cdef uint32_t* slot
     cdef uint32_t id
+    cdef Py_ssize_t ahead = keys.ahead
     cdef bint runs = in_runs(keys, width, n)
 
     if Form is LongText:
         warm_texts(form, &shape, &table, keys, n)
-    if runs:
+    if runs or table.count == 0:
         for i in range(<size_t>n):
-            ids[i] = 0
             misses[n_misses] = i
             key = words + i * stride
+            prefetch_at(key, ahead)
             n_misses += i == 0 or not same_key(form, &shape, key, key - stride)
+        runs = True
     else:
+        # Try each home slot, with no branch to mispredict. An empty slot leads to key 0, which
+        # copies key 1; and as that key's home slot is never empty, it cannot match there.
         for i in range(<size_t>n):
             key = words + i * stride
-            id = guess(form, &shape, &table, key, hash_key(form, &shape, key))
-            ids[i] = id
-            misses[n_misses] = i
-            n_misses += id == 0
+            prefetch_at(key, ahead)
+            id = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
+            missed = not same_key(form, &shape, key, table.keys + id * width)
+            ids[i], misses[n_misses] = id, i
+            n_misses += missed
 
     for j in range(n_misses):
         i = misses[j]
@@ -183,6 +187,7 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
                 ids[i] = id
     if request.action == ASSIGN:
         request.table.count = request.table.indexed = table.count
+        mirror_first_key(&table)
 
 
 cdef void serve(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
@@ -191,13 +196,18 @@ cdef void serve(Form* form, const Request* request, const Cells* keys, int n) no
     cdef size_t i, slot, mask, stride = keys.stride
     cdef uint8_t* shards = request.shards
     cdef uint32_t* slots
+    cdef uint32_t* ids = request.ids
     cdef uint32_t first_id
+    cdef const KeyTable* table
+    cdef const uint64_t* key
+    cdef Py_ssize_t ahead = keys.ahead
     cdef uint64_t[BATCH] hashes
 
     if request.action == ASSIGN or request.action == FIND:
         probe(form, request, keys, n)
     elif request.action == CHOOSE_SHARDS:
         for i in range(<size_t>n):
+            prefetch_at(words + i * stride, ahead)
             shards[i] = hash_key(form, &shape, words + i * stride) >> 56
     elif request.action == INDEX:
         slots, mask, first_id = request.table.slots, request.table.mask, request.table.indexed + 1
@@ -215,14 +225,15 @@ cdef void serve(Form* form, const Request* request, const Cells* keys, int n) no
             slot = shards[i] = hashes[i] >> 56
             prefetch(request.tables[slot].slots + home_slot(hashes[i], request.tables[slot].mask))
         for i in range(<size_t>n):
-            request.ids[i] = guess(
-                form, &shape, request.tables[shards[i]], words + i * stride, hashes[i]
-            )
+            table = request.tables[shards[i]]
+            ids[i] = table.slots[home_slot(hashes[i], table.mask)]
+            prefetch(table.keys + ids[i] * width_of(form, &shape))
         for i in range(<size_t>n):
-            if request.ids[i] == 0:
-                request.ids[i] = search(
-                    form, &shape, request.tables[shards[i]], words + i * stride
-                )[0]
+            table, key = request.tables[shards[i]], words + i * stride
+            if ids[i] and not same_key(
+                form, &shape, key, table.keys + ids[i] * width_of(form, &shape)
+            ):
+                ids[i] = search(form, &shape, table, key)[0]
 
 
 cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept nogil:
@@ -334,6 +345,7 @@ cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogi
         request.action, request.shape, request.table = INDEX, table.shape, table
         dispatch(&request, &keys, n)
         table.indexed += n
+        mirror_first_key(table)
     return True
 
 

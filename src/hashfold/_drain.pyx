@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from hashfold._core cimport N_SHARDS, build_index, drop_index
 from hashfold._crew cimport run_tasks
-from hashfold._native cimport BATCH, Cells, allocate, prefetch
+from hashfold._native cimport BATCH, Cells, allocate, prefetch, prefetch_at
 from hashfold._scatter cimport Chain
 from hashfold._store cimport DONE, Shape, Shard, fold_rows, group_rows, move_shard
 
@@ -62,11 +62,12 @@ cdef bint fold_piece(const Drain* job, Piece* piece, size_t index, Cells* values
             chain.cursor = <uint64_t*><size_t>chain.end[0]
             chain.end = chain.cursor + record.block_rows * words
         n = min(left, <size_t>(chain.end - chain.cursor) // words)
+        keys = Cells(chain.cursor, words, NULL, 0, piece.buffer.has_long, 0)
         if left > <size_t>n:
-            warm(<uint64_t*><size_t>chain.end[0], record.block_rows * words + 1)
-        keys = Cells(chain.cursor, words, NULL, 0, piece.buffer.has_long)
+            keys.ahead = <uint64_t*><size_t>chain.end[0] - chain.cursor
+            prefetch_at(chain.cursor, keys.ahead + record.block_rows * words)
         for i in range(record.n_values):
-            values[i] = Cells(chain.cursor + record.offsets[i], words, NULL, 8 * words, False)
+            values[i] = Cells(chain.cursor + record.offsets[i], words, NULL, 8 * words, False, 0)
             if record.flag_offsets[i] >= 0:
                 values[i].missing = <uint8_t*>chain.cursor + record.flag_offsets[i]
         before = shard.table.count

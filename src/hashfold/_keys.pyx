@@ -99,7 +99,7 @@ cdef bint encode_keys(
     cdef int column
     # A key that is one field and nothing else is written once, or not at all.
     cdef bint alone = packing.n_fields == 1 and field.flag_word < 0
-    keys[0] = Cells(words, width, NULL, 0, False)
+    keys[0] = Cells(words, width, NULL, 0, False, 0)
     if alone:
         codes = words
     else:
@@ -121,7 +121,7 @@ cdef bint encode_keys(
         if field.kind == b"T":
             keys.has_long |= cells.has_long
         if alone:
-            keys.values = cells.values
+            keys.values, keys.ahead = cells.values, cells.ahead
         elif field.kind == b"T":
             for i in range(<size_t>n):
                 keep = ALL_ONES if cells.missing == NULL else <uint64_t>flags[i] - 1

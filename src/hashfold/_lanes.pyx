@@ -146,7 +146,7 @@ cdef bint add_keys(const Shape* shape, Shard* target, Lane* lane) noexcept nogil
             for i in range(n):
                 ids[done + i] = done + i + 1
         else:
-            keys = Cells(shard.table.keys + (done + 1) * width, width, NULL, 0, shape.key.n_texts)
+            keys = Cells(shard.table.keys + (done + 1) * width, width, NULL, 0, shape.key.n_texts, 0)
             if group_rows(shape, target, &keys, n, ids + done) != DONE:
                 return False
         lane.n_merged = done = done + n

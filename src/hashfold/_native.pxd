@@ -209,6 +209,11 @@ cdef struct Cells:
     const uint8_t* missing  # NULL when no row is missing
     size_t missing_stride
     bint has_long
+    Py_ssize_t ahead  # words from a row to one that comes a batch later: a hint for prefetching
+
+
+cdef inline void prefetch_at(const uint64_t* words, Py_ssize_t offset) noexcept nogil:
+    prefetch(<const void*>(<size_t>words + 8 * <size_t>offset))  # it may lie outside any array
 
 
 cdef inline int64_t share(int64_t total, int64_t part, int64_t n_parts) noexcept nogil:

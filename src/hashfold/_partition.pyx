@@ -51,7 +51,7 @@ cdef bint deal_groups(
     memset(counts, 0, sizeof(counts))
     i = 0
     while i < count:
-        keys = Cells(head.table.keys + (i + 1) * width, width, NULL, 0, shape.key.n_texts)
+        keys = Cells(head.table.keys + (i + 1) * width, width, NULL, 0, shape.key.n_texts, 0)
         choose_shards(&shape.key, &keys, min(count - i, <size_t>BATCH), order + i)
         i += BATCH
     for i in range(count):

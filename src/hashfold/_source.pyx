@@ -340,7 +340,7 @@ cdef void read_cells(
     cdef int i, step, done = 0
     cdef int64_t row
     cdef uint64_t tags = 0
-    cells[0] = Cells(words, reader.width, NULL, 1, False)
+    cells[0] = Cells(words, reader.width, NULL, 1, False, 0)
     while done < n:
         row = start + done - chunk.start
         step = min(n - done, chunk.stop - start - done)
@@ -348,6 +348,7 @@ cdef void read_cells(
             read_flags(chunk, row, step, flags + done)
         if step == n and holds_cells(reader, chunk):
             cells.values = <const uint64_t*>chunk.data + row * reader.width
+            cells.ahead = BATCH * reader.width
         else:
             cells.has_long |= read_values(
                 reader, chunk, row, step, words + done * reader.width, flags + done, arena

@@ -79,7 +79,7 @@ cdef inline void copy_record(uint64_t* to, const uint64_t* record, size_t width)
 
 
 cdef inline Cells elements(const Options* options, const uint64_t* records, int n) noexcept nogil:
-    cdef Cells cells = Cells(records, options.record_words, NULL, 0, False)
+    cdef Cells cells = Cells(records, options.record_words, NULL, 0, False, 0)
     cdef int i
     if options.kind_a == b"T":
         for i in range(n):
@@ -223,7 +223,7 @@ cdef bint make_room(Rule* rule, const Options* options, Records* state, Heap* he
 cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil:
     """Point a long text at the heap's one copy of it."""
     cdef KeyTable* texts = &heap.texts
-    cdef Cells cells = Cells(cell, 2, NULL, 0, True)
+    cdef Cells cells = Cells(cell, 2, NULL, 0, True, 0)
     cdef Records room = Records(texts.keys, texts.count + (texts.count > 0), 0)
     cdef uint32_t id = 0
     texts.shape = &text_shape
