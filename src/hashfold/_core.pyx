@@ -24,6 +24,10 @@ cdef struct OneWord:
     char unused
 cdef struct TwoWords:
     char unused
+cdef struct ThreeWords:
+    char unused
+cdef struct FourWords:
+    char unused
 cdef struct ManyWords:
     char unused
 cdef struct LongText:
@@ -32,6 +36,8 @@ cdef struct LongText:
 ctypedef fused Form:
     OneWord
     TwoWords
+    ThreeWords
+    FourWords
     ManyWords
     LongText
 
@@ -53,6 +59,10 @@ cdef inline size_t width_of(Form* form, const KeyShape* shape) noexcept nogil:
         return 1
     elif Form is TwoWords:
         return 2
+    elif Form is ThreeWords:
+        return 3
+    elif Form is FourWords:
+        return 4
     else:
         return shape.width
 
@@ -243,6 +253,10 @@ cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept no
         serve(<OneWord*>NULL, request, keys, n)
     elif request.shape.width == 2:
         serve(<TwoWords*>NULL, request, keys, n)
+    elif request.shape.width == 3:
+        serve(<ThreeWords*>NULL, request, keys, n)
+    elif request.shape.width == 4:
+        serve(<FourWords*>NULL, request, keys, n)
     else:
         serve(<ManyWords*>NULL, request, keys, n)
 

@@ -13,6 +13,11 @@ cdef struct Field:
     uint64_t base
     int flag_word  # where the bit for "missing" is, or -1
     int flag_shift
+    # Text as a number is its size, if `size_bits`, and the window of bits in which texts differ.
+    int size_bits
+    int window_start
+    uint64_t[2] fixed_mask  # the bits of a cell that all texts share
+    uint64_t[2] fixed
 
 cdef struct Packing:
     Field* fields

@@ -9,16 +9,21 @@ from hashfold._source cimport TEXT_CELLS, Source, read_cells
 
 
 cdef class Layout:
-    """How key columns are packed. `fields` holds a tuple in the order of `Field` for each."""
+    """How key columns are packed. `fields` are those of `engine.layout`."""
 
     def __cinit__(self, fields, int width, int n_texts, size_t direct_size, extents):
         cdef Field* field
         self.packing = Packing(<Field*>calloc(len(fields), sizeof(Field)), len(fields), width)
         if self.packing.fields == NULL:
             raise MemoryError
-        for i, (kind, word, shift, bits, base, flag_word, flag_shift) in enumerate(fields):
+        for i, given in enumerate(fields):
             field = self.packing.fields + <int>i
-            field[0] = Field(ord(kind), word, shift, bits, base % 2**64, flag_word, flag_shift)
+            field.kind, field.bits, field.base = ord(given.kind), given.bits, given.base % 2**64
+            field.word, field.shift = given.place
+            field.flag_word, field.flag_shift = given.flag
+            field.size_bits, field.window_start = given.size_bits, given.window_start
+            field.fixed_mask[1], field.fixed_mask[0] = divmod(given.fixed_mask, 2**64)
+            field.fixed[1], field.fixed[0] = divmod(given.base & given.fixed_mask, 2**64)
         self.n_texts, self.direct_size, self.extents = n_texts, direct_size, extents
 
     def __dealloc__(self):
@@ -33,21 +38,50 @@ cdef inline uint64_t too_wide(const Field* field) noexcept nogil:
     return 0 if field.bits == 64 else ALL_ONES << field.bits
 
 
+cdef inline uint64_t number_texts(
+    Field field, const uint64_t* cells, int n, uint64_t* codes
+) noexcept nogil:
+    cdef uint64_t low, high, stray, code, seen = 0
+    cdef uint64_t window = ~too_wide(&field) >> field.size_bits
+    cdef uint64_t sizes = (1 << field.size_bits) - 1
+    cdef uint64_t start = field.window_start % 64, size_bits = field.size_bits
+    cdef bint starts_high = field.window_start >= 64
+    cdef size_t i
+    for i in range(<size_t>n):
+        low, high = cells[2 * i], cells[2 * i + 1]
+        stray = (low & field.fixed_mask[0] ^ field.fixed[0]) | (
+            high & field.fixed_mask[1] ^ field.fixed[1]
+        )
+        code = high >> start if starts_high else low >> start | high << 1 << 63 - start
+        code = (code & window) << size_bits | high >> 56 & sizes | -<uint64_t>(stray != 0)
+        codes[i] = code
+        seen |= code
+    return seen
+
+
+cdef inline void spell_text(const Field* field, uint64_t code, uint64_t* cell) noexcept nogil:
+    cdef uint64_t window = code >> field.size_bits, start = field.window_start % 64
+    cell[0] = field.fixed[0]
+    cell[1] = field.fixed[1] | (code ^ window << field.size_bits) << 56
+    if field.window_start >= 64:
+        cell[1] |= window << start
+    else:
+        cell[0] |= window << start
+        cell[1] |= window >> 1 >> 63 - start
+
+
 cdef uint64_t number_rows(
     const Field* field, const Cells* cells, int n, uint64_t* codes
 ) noexcept nogil:
     """Turn each cell into the number that its field stores. Returns them all, ored."""
     cdef const uint64_t* values = cells.values
-    cdef uint64_t size, seen = 0, base = field.base
+    cdef uint64_t seen = 0, base = field.base
     cdef size_t i
     if field.kind == b"f":
         for i in range(<size_t>n):
             codes[i] = canonical_float(values[i])
     elif field.kind == b"s":
-        for i in range(<size_t>n):
-            size = values[2 * i + 1] >> 56
-            codes[i] = values[2 * i] << 3 | size | -<uint64_t>(size > 7)
-            seen |= codes[i]
+        seen = number_texts(field[0], values, n, codes)
     else:
         for i in range(<size_t>n):
             codes[i] = values[i] - base
@@ -147,7 +181,8 @@ cdef void decode_keys(
     """Write one column of `n` keys, as text cells or as numbers of `itemsize` bytes."""
     cdef uint64_t[BATCH] narrow
     cdef uint64_t* values = <uint64_t*>out if itemsize >= 8 else narrow
-    cdef uint64_t code, mask = ~too_wide(field), base = field.base
+    cdef uint64_t mask = ~too_wide(field), base = field.base
+    cdef Field local = field[0]
     cdef int shift = field.shift
     cdef size_t i
     if field.flag_word >= 0:
@@ -159,8 +194,7 @@ cdef void decode_keys(
             memcpy(values + 2 * i, keys + i * width, 16)
     elif field.kind == b"s":
         for i in range(<size_t>n):
-            code = keys[i * width] >> shift & mask
-            values[2 * i], values[2 * i + 1] = code >> 3, (code & 7) << 56
+            spell_text(&local, keys[i * width] >> shift & mask, values + 2 * i)
     else:
         for i in range(<size_t>n):
             values[i] = (keys[i * width] >> shift & mask) + base
@@ -193,8 +227,9 @@ def text_load(Source source, int64_t start):
 
 
 def measure(Source source, int64_t start, int n_samples):
-    """Sample a column from `start` on: `(least, greatest, any missing)`, of sizes for text.
+    """Sample a column from `start` on: `(least, greatest, any missing)`.
 
+    For text, those are the cells anded and ored, as numbers of 128 bits.
     The batch at `start` is read whole, so a layout made for the answer always makes progress.
     """
     cdef uint64_t[2 * BATCH] words
@@ -203,6 +238,8 @@ def measure(Source source, int64_t start, int n_samples):
     cdef Cells cells
     cdef int64_t row, value, least = INT64_MAX, greatest = INT64_MIN
     cdef int64_t spare = max(source.length - start - 32, 0)
+    cdef uint64_t[2] anded = [ALL_ONES, ALL_ONES], ored = [0, 0]
+    cdef size_t word
     cdef int i, n, sample
     cdef bint any_missing = False
     for sample in range(n_samples + 1):
@@ -213,8 +250,14 @@ def measure(Source source, int64_t start, int n_samples):
         read_cells(&source.reader, row, n, words, flags, &arena, &cells)
         any_missing |= cells.missing != NULL
         for i in range(n):
-            if cells.missing == NULL or not flags[i]:
-                value = text_size(cells.values + 2 * i) if cells.stride == 2 else cells.values[i]
-                least, greatest = min(least, value), max(greatest, value)
+            if cells.missing != NULL and flags[i]:
+                continue
+            value = cells.values[i * cells.stride]
+            least, greatest = min(least, value), max(greatest, value)
+            for word in range(cells.stride):
+                anded[word] &= cells.values[i * cells.stride + word]
+                ored[word] |= cells.values[i * cells.stride + word]
     arena_clear(&arena)
+    if source.reader.width == 2:
+        return <object>anded[1] << 64 | anded[0], <object>ored[1] << 64 | ored[0], any_missing
     return least, greatest, any_missing

@@ -17,10 +17,12 @@ cdef extern from *:
     #define hf_prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
     #endif
     #define hf_prefetch_write hf_prefetch
+    #define hf_prefetch_far hf_prefetch
     static inline uint64_t hf_mix(uint64_t a, uint64_t b) { return a * b ^ __umulh(a, b); }
     #else
     #define hf_swap_bytes __builtin_bswap64
     #define hf_prefetch(p) __builtin_prefetch(p)
+    #define hf_prefetch_far(p) __builtin_prefetch(p, 0, 2)
     #define hf_prefetch_write(p) __builtin_prefetch(p, 1)
     static inline uint64_t hf_mix(uint64_t a, uint64_t b) {
         __uint128_t product = (__uint128_t)a * b;
@@ -37,6 +39,7 @@ cdef extern from *:
     """
     uint64_t swap_bytes "hf_swap_bytes"(uint64_t) nogil
     void prefetch "hf_prefetch"(const void*) nogil
+    void prefetch_far "hf_prefetch_far"(const void*) nogil  # into the L2 cache
     void prefetch_write "hf_prefetch_write"(const void*) nogil
     uint64_t mix "hf_mix"(uint64_t, uint64_t) nogil  # the halves of the 128-bit product, xored
     int want_huge_pages "hf_want_huge_pages"(void*, size_t) nogil

@@ -17,6 +17,7 @@ from hashfold._native cimport (
     keep_text,
     make_short_text,
     make_text,
+    prefetch_far,
 )
 
 import numpy as np
@@ -114,6 +115,13 @@ cdef inline bint bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
     return bits[index >> 3] >> (index & 7) & 1
 
 
+cdef inline void prefetch_after(const char* data, size_t size) noexcept nogil:
+    """Ask for the next batch's bytes. The processor loses track of a stream between batches."""
+    cdef size_t line
+    for line in range(min(size, <size_t>16 * BATCH) // 64 + 1):
+        prefetch_far(<const char*>(<size_t>data + size + 64 * line))
+
+
 cdef bint read_offsets(
     const Offset* offsets, const Chunk* chunk, int n, uint64_t* words
 ) noexcept nogil:
@@ -127,6 +135,7 @@ cdef bint read_offsets(
         for i in range(<size_t>n):
             start = offsets[i]
             make_short_text(words + 2 * i, heap + start, offsets[i + 1] - start)
+        prefetch_after(heap + offsets[0], offsets[n] - offsets[0])
         return False
     for i in range(<size_t>n):
         stop = min(<size_t>offsets[i + 1], heap_size)
@@ -353,6 +362,8 @@ cdef void read_cells(
             cells.has_long |= read_values(
                 reader, chunk, row, step, words + done * reader.width, flags + done, arena
             )
+            if 0 < chunk.stride <= 16 and reader.format != NOTHING and reader.format != COUNTER:
+                prefetch_after(chunk.data + row * chunk.stride, step * chunk.stride)
         done += step
         chunk += 1
     if reader.format == TEXT_CELLS:

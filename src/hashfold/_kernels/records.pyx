@@ -32,6 +32,7 @@ from hashfold._native cimport (
     compare_text,
     is_long,
     point_text,
+    prefetch_at,
     text_bytes,
     text_size,
 )
@@ -58,6 +59,7 @@ ctypedef fused Rule:
     Champion
 
 cdef enum:
+    AHEAD = 24  # rows; their records are far apart
     FEW = 16  # records that are quicker to scan than to hash or merge
 
 cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
@@ -307,8 +309,14 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
     cdef int a_words = words_of(options.kind_a)
     cdef uint64_t[4] record
     cdef size_t i
+    cdef const Records* state
     record[0] = record[1] = record[2] = record[3] = 0
     for i in range(<size_t>rows.n):
+        if i + AHEAD < <size_t>rows.n:
+            state = <Records*>states + ids[i + AHEAD]
+            prefetch_at(state.words, 0 if Rule is Champion else options.record_words * (
+                min(options.k - 1, <int64_t>state.count) if Rule is Top else <int64_t>state.count
+            ))
         if ids[i] == 0:
             continue
         copy_record(record, a.values + i * a.stride, a_words)

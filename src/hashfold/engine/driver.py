@@ -87,7 +87,8 @@ class Driver:
             n_lanes = max(min(n_lanes, n_rows // (2 * self.size + 1), room + 3), 1)
         elif is_stream or n_rows >= TUNING.shard_rows:
             # A direct index is small, and its probes do not read the keys.
-            limit = cache_bytes() // (group_bytes + (-4 if store.layout.direct_size else 32))
+            index_bytes = -4 if store.layout.direct_size else 32
+            limit = cache_bytes() // (group_bytes + index_bytes + self.plan.record_bytes)
             if is_stream and self.plan.commutes and not store.ascending:
                 may_wait = n_rows <= 4 * limit * n_lanes
             elif not store.ascending:  # a lane must have enough rows to repay its merge

@@ -14,18 +14,34 @@ from hashfold._source import Source
 from hashfold.columns.types import ColumnType
 
 _SAMPLES = 32
-_PACKED_TEXT = 7  # bytes that fit one word, beside their number
+_TEXT_BITS = 120  # of a cell; its size comes after them
+_CELL = (1 << 128) - 1
 
 
 class Extent(NamedTuple):
-    """The range of a column's numbers, or of its texts' sizes."""
+    """The range of a column's numbers; for text, the bits that all cells have and that any has."""
 
     low: int
     high: int
     nullable: bool
 
 
+class Field(NamedTuple):
+    """See `Field` in `_keys.pxd`."""
+
+    kind: str
+    place: tuple[int, int]
+    flag: tuple[int, int]
+    bits: int = 64
+    base: int = 0
+    size_bits: int = 0
+    window_start: int = 0
+    fixed_mask: int = 0
+
+
 def full_extent(type: ColumnType, nullable: bool = False) -> Extent:
+    if type.kind in "TS":
+        return Extent(0, _CELL, nullable)
     bits = 1 if type.kind == "b" else 8 * type.dtype.itemsize if type.kind in "iu" else 64
     low = -(1 << bits - 1) if type.kind == "i" and bits < 64 else 0
     return Extent(low, low + (1 << bits) - 1, nullable)
@@ -40,22 +56,43 @@ def sample_extent(type: ColumnType, source: Source, start: int, known: Extent | 
         return full
     if low > high:  # all missing
         return Extent(0, 0, nullable) if known is None else known._replace(nullable=nullable)
+    if type.kind in "TS":
+        if known is not None:
+            low, high = low & known.low, high | known.high
+        return full if high >> _TEXT_BITS > 15 else Extent(low, high, nullable)
     if known is not None and known.low <= low and high <= known.high:
         return known._replace(nullable=nullable)
     if known is not None:
         low, high = min(low, known.low), max(high, known.high)
-    if type.kind in "TS":
-        return Extent(0, high, nullable)
     margin = (high - low) // (16 if known is None else 2)  # a sample misses the extremes
     low, high = 0 if 0 <= low <= margin + 1 else low - margin, high + margin
     return full if high - low >= full.high - full.low else Extent(low, high, nullable)
 
 
+def _window(extent: Extent) -> tuple[int, int, int]:
+    """The bits needed for a text's size, and the start and end of those in which texts differ."""
+    sizes, varying = divmod(extent.low ^ extent.high, 1 << _TEXT_BITS)
+    start = max((varying & -varying).bit_length() - 1, 0)
+    return 4 if sizes else 0, start, max(varying.bit_length(), start + 1)
+
+
 def _bits(type: ColumnType, extent: Extent) -> int | None:
     """None for text that takes a cell of its own."""
-    if type.kind in "TS":
-        return 8 * extent.high + 3 if extent.high <= _PACKED_TEXT else None
-    return max((extent.high - extent.low).bit_length(), 1)
+    if type.kind not in "TS":
+        return max((extent.high - extent.low).bit_length(), 1)
+    size_bits, start, stop = _window(extent)
+    return size_bits + stop - start if size_bits + stop - start < 64 else None
+
+
+def _text_field(extent: Extent, bits: int, place: tuple[int, int], flag: tuple[int, int]) -> Field:
+    size_bits, start, stop = _window(extent)
+    bits = min(bits, 63)  # the top bit is the encoder's sign of a misfit
+    if bits - (stop - start) >= 4:
+        size_bits = 4
+    width = bits - size_bits
+    start = min(max(start - (width - (stop - start) + 1) // 2, 0), _TEXT_BITS - width)
+    free = ((1 << width) - 1) << start | ((1 << size_bits) - 1) << _TEXT_BITS
+    return Field("s", place, flag, bits, extent.low, size_bits, start, _CELL ^ free)
 
 
 def _place(sizes: list[int], first_word: int) -> tuple[list[tuple[int, int]], int]:
@@ -85,7 +122,7 @@ def make_layout(
     if n_texts or direct_size > direct_slots:
         direct_size = 0
     places, width = _place(flags + numbers, 2 * n_texts)
-    for spare in () if direct_size else (64, 16, 8, 2):  # free bits make a misfit less likely
+    for spare in () if direct_size else (64, 32, 20, 12, 8, 4, 2):  # free bits make a misfit less likely
         roomier = [min(bits + spare, 64) for bits in numbers]
         placed = _place(flags + roomier, 2 * n_texts)
         if placed[1] == width:
@@ -97,13 +134,13 @@ def make_layout(
     for type, extent, least in zip(types, extents, needed, strict=True):
         flag = next(flag_places) if extent.nullable else (-1, 0)
         if least is None:
-            fields.append(("T", text_word, 0, 64, 0, *flag))
+            fields.append(Field("T", (text_word, 0), flag))
             text_word += 2
             continue
         place, bits = next(number_places)
         if type.kind in "TS":
-            fields.append(("s", *place, min(bits, 8 * _PACKED_TEXT + 3), 0, *flag))
+            fields.append(_text_field(extent, bits, place, flag))
         else:
             base = 0 if bits == 64 else extent.low - ((1 << bits) - (1 << least)) // 2
-            fields.append(("f" if type.kind == "f" else "i", *place, bits, base, *flag))
+            fields.append(Field("f" if type.kind == "f" else "i", place, flag, bits, base))
     return Layout(fields, width, n_texts, direct_size, extents)
