@@ -29,7 +29,9 @@ cdef bint assign_ids(
 ) noexcept nogil
 cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil
 cdef void drop_index(KeyTable* table) noexcept nogil
-cdef void find_ids(const KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil
+cdef void find_ids(
+    const KeyTable* table, const Cells* keys, int n, uint32_t* ids, bint at_home
+) noexcept nogil
 cdef void choose_shards(
     const KeyShape* shape, const Cells* keys, int n, uint8_t* shards
 ) noexcept nogil

@@ -42,7 +42,7 @@ ctypedef fused Form:
     LongText
 
 cdef enum Action:
-    ASSIGN, FIND, INDEX, CHOOSE_SHARDS, FIND_IN_SHARDS
+    ASSIGN, FIND, FIND_AT_HOME, INDEX, CHOOSE_SHARDS, FIND_IN_SHARDS
 
 cdef struct Request:
     Action action
@@ -156,7 +156,7 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
     cdef uint32_t* slot
     cdef uint32_t id
     cdef Py_ssize_t ahead = keys.ahead
-    cdef bint runs = in_runs(keys, width, n)
+    cdef bint runs = request.action != FIND_AT_HOME and in_runs(keys, width, n)
 
     if Form is LongText:
         warm_texts(form, &shape, &table, keys, n)
@@ -177,6 +177,10 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
             missed = not same_key(form, &shape, key, table.keys + id * width)
             ids[i], misses[n_misses] = id, i
             n_misses += missed
+        if request.action == FIND_AT_HOME:
+            for j in range(n_misses):
+                ids[misses[j]] = 0
+            return
 
     for j in range(n_misses):
         i = misses[j]
@@ -213,7 +217,7 @@ cdef void serve(Form* form, const Request* request, const Cells* keys, int n) no
     cdef Py_ssize_t ahead = keys.ahead
     cdef uint64_t[BATCH] hashes
 
-    if request.action == ASSIGN or request.action == FIND:
+    if request.action <= FIND_AT_HOME:
         probe(form, request, keys, n)
     elif request.action == CHOOSE_SHARDS:
         for i in range(<size_t>n):
@@ -386,9 +390,16 @@ cdef bint assign_ids(
     return not arena.failed
 
 
-cdef void find_ids(const KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil:
-    """Give each key its id, or 0. The index must be built."""
+cdef void find_ids(
+    const KeyTable* table, const Cells* keys, int n, uint32_t* ids, bint at_home
+) noexcept nogil:
+    """Give each key its id, or 0. The index must be built.
+
+    `at_home` is quicker, and overlooks the few keys that are not in their home slot.
+    """
     cdef Request request = Request(FIND, table.shape, <KeyTable*>table, NULL, ids, NULL, NULL)
+    if at_home:
+        request.action = FIND_AT_HOME
     if table.direct_size:
         probe_directly(<KeyTable*>table, keys, n, ids, False)
     else:

@@ -323,7 +323,7 @@ cdef void find_range(void* context, int64_t task) noexcept nogil:
             misfits,
         )
         if job.ranks == NULL:
-            find_ids(job.tables[0], &keys, n, ids)
+            find_ids(job.tables[0], &keys, n, ids, False)
         else:
             find_in_shards(<const KeyTable**>job.tables, &keys, n, shards, ids)
             for i in range(n):

@@ -38,25 +38,33 @@ cdef inline uint64_t too_wide(const Field* field) noexcept nogil:
     return 0 if field.bits == 64 else ALL_ONES << field.bits
 
 
+cdef inline uint64_t strays(const Field* field, uint64_t low, uint64_t high) noexcept nogil:
+    return low & field.fixed_mask[0] ^ field.fixed[0] | high & field.fixed_mask[1] ^ field.fixed[1]
+
+
 cdef inline uint64_t number_texts(
     Field field, const uint64_t* cells, int n, uint64_t* codes
 ) noexcept nogil:
-    cdef uint64_t low, high, stray, code, seen = 0
-    cdef uint64_t window = ~too_wide(&field) >> field.size_bits
-    cdef uint64_t sizes = (1 << field.size_bits) - 1
-    cdef uint64_t start = field.window_start % 64, size_bits = field.size_bits
-    cdef bint starts_high = field.window_start >= 64
-    cdef size_t i
+    """A text that breaks the pattern gets all ones, and then so does the result."""
+    cdef size_t i, size_bits = field.size_bits, first_byte = min(field.window_start // 8, 8)
+    cdef uint64_t bits, window = ~too_wide(&field) >> size_bits
+    cdef uint64_t all_low = ALL_ONES, all_high = ALL_ONES, any_low = 0, any_high = 0
+    cdef int shift = field.window_start - 8 * first_byte
     for i in range(<size_t>n):
-        low, high = cells[2 * i], cells[2 * i + 1]
-        stray = (low & field.fixed_mask[0] ^ field.fixed[0]) | (
-            high & field.fixed_mask[1] ^ field.fixed[1]
-        )
-        code = high >> start if starts_high else low >> start | high << 1 << 63 - start
-        code = (code & window) << size_bits | high >> 56 & sizes | -<uint64_t>(stray != 0)
-        codes[i] = code
-        seen |= code
-    return seen
+        memcpy(&bits, <const char*>(cells + 2 * i) + first_byte, 8)
+        codes[i] = bits >> shift & window
+        all_low &= cells[2 * i]
+        all_high &= cells[2 * i + 1]
+        any_low |= cells[2 * i]
+        any_high |= cells[2 * i + 1]
+    if size_bits:
+        for i in range(<size_t>n):
+            codes[i] = codes[i] << 4 | cells[2 * i + 1] >> 56 & 15
+    if not strays(&field, all_low, all_high) | strays(&field, any_low, any_high):
+        return 0
+    for i in range(<size_t>n):
+        codes[i] |= -<uint64_t>(strays(&field, cells[2 * i], cells[2 * i + 1]) != 0)
+    return ALL_ONES
 
 
 cdef inline void spell_text(const Field* field, uint64_t code, uint64_t* cell) noexcept nogil:

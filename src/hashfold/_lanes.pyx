@@ -66,6 +66,12 @@ cdef inline bint read_keys(
     )
 
 
+cdef inline bint is_crowded(const Shard* shard, size_t group_limit) noexcept nogil:
+    """Records and long texts fill the cache too, and once they are large each takes a page."""
+    cdef size_t scale = 64 if shard.heap.arena.held // 64 > group_limit else 1
+    return shard.table.count > group_limit // scale
+
+
 cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexcept nogil:
     cdef const Shape* shape = round.shape
     cdef Shard* shard = lane.shard
@@ -89,7 +95,7 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
                 round.codes[lane.position - round.start + i] = ids[i] - 1
         lane.position += n
         # Sorted and clustered keys touch the table rarely, so its size does not matter.
-        if shard.table.count > round.group_limit and not (
+        if is_crowded(shard, round.group_limit) and not (
             shard.table.ascending or in_runs(&keys, shape.key.width, n)
         ):
             outcome = CROWDED

@@ -19,7 +19,12 @@ cdef extern from *:
     #define hf_prefetch_write hf_prefetch
     #define hf_prefetch_far hf_prefetch
     static inline uint64_t hf_mix(uint64_t a, uint64_t b) { return a * b ^ __umulh(a, b); }
+    static inline int hf_add_wraps(int64_t a, int64_t b, int64_t *sum) {
+        *sum = (int64_t)((uint64_t)a + (uint64_t)b);
+        return ((a ^ *sum) & (b ^ *sum)) < 0;
+    }
     #else
+    #define hf_add_wraps(a, b, sum) __builtin_expect(__builtin_add_overflow(a, b, sum), 0)
     #define hf_swap_bytes __builtin_bswap64
     #define hf_prefetch(p) __builtin_prefetch(p)
     #define hf_prefetch_far(p) __builtin_prefetch(p, 0, 2)
@@ -37,6 +42,7 @@ cdef extern from *:
     #define hf_want_huge_pages(p, n) 0
     #endif
     """
+    bint add_wraps "hf_add_wraps"(int64_t a, int64_t b, int64_t* total) nogil
     uint64_t swap_bytes "hf_swap_bytes"(uint64_t) nogil
     void prefetch "hf_prefetch"(const void*) nogil
     void prefetch_far "hf_prefetch_far"(const void*) nogil  # into the L2 cache
@@ -152,12 +158,19 @@ cdef inline void point_text(uint64_t* cell, const void* data) noexcept nogil:
     cell[1] = LONG_TEXT | <size_t>data
 
 
-cdef inline void make_short_text(uint64_t* cell, const void* data, size_t size) noexcept nogil:
-    """Reads 16 bytes, and masks them: the lengths of real words defeat a branch."""
-    cdef uint64_t[2] text, mask
-    memcpy(text, data, 16)
+cdef inline void make_short_texts(
+    uint64_t* cells, const char* data, size_t size, size_t n
+) noexcept nogil:
+    """Adjacent texts of one size. Reads 16 bytes of each, and masks: real sizes defeat a branch."""
+    cdef uint64_t[2] text, mask, tag
+    cdef size_t i, word
     memcpy(mask, ONES_THEN_ZEROS + 16 - size, 16)
-    cell[0], cell[1] = text[0] & mask[0], text[1] & mask[1] | <uint64_t>size << 56
+    tag[0], tag[1] = 0, <uint64_t>size << 56
+    for i in range(n):
+        memcpy(text, data + i * size, 16)
+        for word in range(2):
+            text[word] = text[word] & mask[word] | tag[word]
+        memcpy(cells + 2 * i, text, 16)
 
 
 cdef inline bint make_text(
@@ -169,7 +182,7 @@ cdef inline bint make_text(
         point_text(cell, data)
         return True
     if readable >= 16:
-        make_short_text(cell, data, size)
+        make_short_texts(cell, data, size, 1)
     else:
         cell[0] = 0
         cell[1] = <uint64_t>size << 56

@@ -96,6 +96,10 @@ def shard(Store store, size_t n_hot):
     head.table.count = n_hot
     move_shard(&store.shape, head, small, n_hot + 1, False)
     drop_index(&head.table)
+    # Which keys are found at home decides how floats round, so it must not depend on chance.
+    store.hot_shape = store.shape.key
+    store.hot_shape.seed = 0x2545F4914F6CDD1DULL
+    head.table.shape = &store.hot_shape
 
 
 cdef class Rounds:
@@ -192,7 +196,7 @@ cdef class Rounds:
                 &shape.packing, feed.inputs.keys, start + share(stop - start - n, sample, 8), n,
                 space.key_words, &space.arena, &keys, NULL,
             ):
-                find_ids(&self.store.head.table, &keys, n, ids)
+                find_ids(&self.store.head.table, &keys, n, ids, True)
                 for i in range(n):
                     balance += 1 if ids[i] else -1
         close_workspace(&space)

@@ -178,7 +178,7 @@ cdef int fold_hot_rows(
     cdef uint16_t[BATCH] cold
     cdef uint64_t* words = space.value_words
     cdef int i, n_cold = 0
-    find_ids(job.hot, keys, n, ids)
+    find_ids(job.hot, keys, n, ids, True)
     fold_rows(job.shape, job.inputs.wires, &buffer.hot, ids, n, space.values)
     for i in range(n):
         cold[n_cold] = i

@@ -15,7 +15,7 @@ from hashfold._native cimport (
     as_float,
     as_word,
     keep_text,
-    make_short_text,
+    make_short_texts,
     make_text,
     prefetch_far,
 )
@@ -128,13 +128,17 @@ cdef bint read_offsets(
     cdef const char* heap = chunk.heap
     cdef size_t i, start, stop, heap_size = chunk.heap_size
     cdef bint has_long = False
-    cdef Offset sizes = 0
+    cdef Offset sizes = 0, common = -1
     for i in range(<size_t>n):
         sizes |= offsets[i + 1] - offsets[i]
+        common &= offsets[i + 1] - offsets[i]
     if 0 <= sizes <= SHORT_TEXT and offsets[0] >= 0 and <size_t>offsets[n] + 16 <= heap_size:
-        for i in range(<size_t>n):
-            start = offsets[i]
-            make_short_text(words + 2 * i, heap + start, offsets[i + 1] - start)
+        if sizes == common:  # codes and ids: one mask serves them all
+            make_short_texts(words, heap + offsets[0], sizes, n)
+        else:
+            for i in range(<size_t>n):
+                start = offsets[i]
+                make_short_texts(words + 2 * i, heap + start, offsets[i + 1] - start, 1)
         prefetch_after(heap + offsets[0], offsets[n] - offsets[0])
         return False
     for i in range(<size_t>n):

@@ -59,6 +59,7 @@ cdef class Feed:
 cdef class Store:
     cdef Shape shape
     cdef Shard head
+    cdef KeyShape hot_shape
     cdef Shard* shards  # NULL while the head holds every group
     cdef void* slab
     cdef uint8_t* order  # the shard of each group, in first-seen order

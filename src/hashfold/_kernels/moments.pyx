@@ -1,25 +1,26 @@
-"""Variance and correlation, by Welford's update and Chan's merge.
+"""Variance and correlation, from sums of distances to an origin.
 
-Values are measured from the group's first one, and integers are subtracted as integers, so that
-a small spread around a large value keeps every digit.
+The origin moves to the mean whenever the count doubles. That is about as accurate as Welford's
+update, without its division in every row. Integers are subtracted as integers, so that a small
+spread around a large value keeps every digit.
 """
 
 from libc.stdint cimport int64_t, uint64_t
 
 from hashfold._kernels.kernel cimport Options
-from hashfold._native cimport as_float
+from hashfold._native cimport as_float, as_word
 
 
 cdef struct Axis:
     uint64_t origin
-    double mean, squares
+    double total, squares
 
 cdef struct Variance:
-    double count
+    int64_t count
     Axis x
 
 cdef struct Correlation:
-    double count
+    int64_t count
     Axis x, y
     double products
 
@@ -29,48 +30,84 @@ ctypedef fused State:
 
 
 cdef inline double distance(char kind, uint64_t value, uint64_t origin) noexcept nogil:
+    cdef uint64_t gap = value - origin
     cdef bint above
     if kind == b"f":
         return as_float(value) - as_float(origin)
-    if (value | origin) >> 62 == 0:
-        return <double><int64_t>(value - origin)
     above = value >= origin if kind == b"u" else <int64_t>value >= <int64_t>origin
-    return <double>(value - origin if above else origin - value) * (1 if above else -1)
+    if above == (<int64_t>gap >= 0):
+        return <double><int64_t>gap
+    return <double>gap if above else -<double>-gap
 
 
-cdef inline double move(
-    Axis* axis, char kind, const Axis* later, double share, double weight
-) noexcept nogil:
-    """Take in `later`, which makes up `share` of the values. Returns the gap between the means."""
-    cdef double gap = distance(kind, later.origin, axis.origin) + later.mean - axis.mean
-    axis.mean += gap * share
-    axis.squares += later.squares + gap * gap * weight
-    return gap
+cdef inline uint64_t mean_of(char kind, const Axis* axis, int64_t count) noexcept nogil:
+    cdef double offset = axis.total / count
+    if kind == b"f":
+        return as_word(as_float(axis.origin) + offset)
+    # Stop a little short, so that rounding cannot carry the origin out of its type's range.
+    return axis.origin + <int64_t>max(min(offset * (1 - 1e-9), 4e18), -4e18)
+
+
+cdef inline double move_axis(char kind, Axis* axis, int64_t count, uint64_t origin) noexcept nogil:
+    cdef double moved = distance(kind, origin, axis.origin), total = axis.total - count * moved
+    axis[0] = Axis(origin, total, axis.squares - moved * (axis.total + total))
+    return moved
+
+
+cdef inline void move(State* state, uint64_t x, uint64_t y, const Options* options) noexcept nogil:
+    cdef double moved = move_axis(options.kind_a, &state.x, state.count, x)
+    if State is Correlation:
+        state.products -= moved * state.y.total
+        state.products -= move_axis(options.kind_b, &state.y, state.count, y) * state.x.total
+
+
+cdef void centre(State* state, const Options* options) noexcept nogil:
+    cdef uint64_t y = 0
+    if State is Correlation:
+        y = mean_of(options.kind_b, &state.y, state.count)
+    move(state, mean_of(options.kind_a, &state.x, state.count), y, options)
+
+
+cdef inline void add(State* state, State* other) noexcept nogil:
+    """Both must have the same origin."""
+    state.count += other.count
+    state.x.total += other.x.total
+    state.x.squares += other.x.squares
+    if State is Correlation:
+        state.y.total += other.y.total
+        state.y.squares += other.y.squares
+        state.products += other.products
 
 
 cdef inline void join(State* state, State* later, const Options* options) noexcept nogil:
-    cdef double share, weight, gap
-    if later.count == 0:
-        return
-    if state.count == 0:
-        state.x.origin = later.x.origin
+    cdef State smaller = later[0]
+    cdef uint64_t y = 0
+    if later.count > state.count:
+        smaller, state[0] = state[0], later[0]
+    if smaller.count:
         if State is Correlation:
-            state.y.origin = later.y.origin
-    share = later.count / (state.count + later.count)
-    weight = state.count * share
-    state.count += later.count
-    gap = move(&state.x, options.kind_a, &later.x, share, weight)
-    if State is Correlation:
-        gap *= move(&state.y, options.kind_b, &later.y, share, weight)
-        state.products += later.products + gap * weight
+            y = state.y.origin
+        move(&smaller, state.x.origin, y, options)
+        add(state, &smaller)
+        centre(state, options)
 
 
 cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* options) noexcept nogil:
     cdef State one
-    one.count, one.x = 1, Axis(a, -0.0, -0.0)  # the compiler may drop additions of -0.0
+    cdef double x, y
+    cdef uint64_t is_first = -<uint64_t>(state.count == 0)  # a mask; the origin is 0 until then
+    state.x.origin |= a & is_first
+    x = distance(options.kind_a, a, state.x.origin)
+    one.count, one.x = 1, Axis(0, x, x * x)
     if State is Correlation:
-        one.y, one.products = Axis(b, -0.0, -0.0), -0.0
-    join(state, &one, options)
+        state.y.origin |= b & is_first
+        y = distance(options.kind_b, b, state.y.origin)
+        one.y, one.products = Axis(0, y, y * y), x * y
+    add(state, &one)
+    if state.count & (state.count - 1 | 15) == 0:  # 16, 32, 64, ...
+        one = state[0]
+        centre(&one, options)
+        state[0] = one
 
 
 include "loops.pxi"

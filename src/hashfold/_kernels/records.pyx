@@ -374,7 +374,7 @@ cdef bint keep_common(const Options* options, Records* state, const Records* lat
     while ok and start < state.count:
         n = min(state.count - start, <size_t>BATCH)
         cells = elements(options, state.words + start * width, n)
-        find_ids(&table, &cells, n, ids)
+        find_ids(&table, &cells, n, ids, False)
         for i in range(<size_t>n):
             memmove(state.words + kept * width, cells.values + i * width, 8 * width)
             kept += ids[i] != 0

@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from hashfold._kernels.kernel cimport Options, to_double
-from hashfold._native cimport SIGN, as_float
+from hashfold._native cimport SIGN, add_wraps, as_float
 
 
 cdef struct Count:
@@ -13,14 +13,12 @@ cdef struct FloatSum:
 cdef struct FloatMean:
     double total
     int64_t count
-cdef struct IntSum:  # 128 bits, so that no partial total overflows
-    uint64_t low, high
+cdef struct IntSum:  # the total is low + wraps * 2**64, so that no partial total overflows
+    int64_t low, wraps
 cdef struct IntMean:
-    uint64_t low, high
-    int64_t count
+    int64_t low, count, wraps
 cdef struct TimeMean:
-    uint64_t low, high
-    int64_t count, nats
+    int64_t low, count, wraps, nats
 cdef struct WeightedMean:
     double total, weight
     int64_t count
@@ -62,9 +60,10 @@ cdef inline void join(State* state, State* later, const Options* options) noexce
     if State is FloatSum or State is FloatMean or State is WeightedMean:
         state.total += later.total
     if State is IntSum or State is IntMean or State is TimeMean:
-        x = state.low + later.low
-        state.high += later.high + (x < later.low)
-        state.low = x
+        if add_wraps(state.low, later.low, &state.low):
+            state.wraps += 1 if later.low > 0 else -1
+        if later.wraps:
+            state.wraps += later.wraps
     if State is TimeMean:
         state.nats += later.nats
     elif State is WeightedMean:
@@ -99,6 +98,7 @@ cdef inline void join(State* state, State* later, const Options* options) noexce
 cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* options) noexcept nogil:
     cdef State one  # the state of this row alone
     cdef uint64_t sign = -(a >> 63) if options.kind_a != b"u" else 0
+    cdef int64_t is_huge = a >> 63 if options.kind_a == b"u" else 0
     if State is Count:
         one = Count(1)
     elif State is FloatSum:
@@ -106,11 +106,11 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
     elif State is FloatMean:
         one = FloatMean(as_float(a), 1)
     elif State is IntSum:
-        one = IntSum(a, sign)
+        one = IntSum(a, is_huge)
     elif State is IntMean:
-        one = IntMean(a, sign, 1)
+        one = IntMean(a, 1, is_huge)
     elif State is TimeMean:
-        one = TimeMean(a, sign, 1, a == SIGN)
+        one = TimeMean(a, 1, 0, a == SIGN)
     elif State is WeightedMean:
         one = WeightedMean(0, to_double(options.kind_b, b), 1)
         one.total = one.weight * to_double(options.kind_a, a)

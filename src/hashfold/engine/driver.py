@@ -72,7 +72,8 @@ class Driver:
                 start, outcome = self._fold_in_lanes(feed, start, stop, is_stream)
             if outcome == _CROWDED:
                 self.settle()
-                _partition.shard(self.store, TUNING.hot_keys)
+                n_hot = TUNING.hot_keys // (8 if self.plan.has_records else 1)
+                _partition.shard(self.store, n_hot)
             elif outcome == _MISFIT:
                 if self.size >= 0:
                     raise OutOfRange
@@ -88,7 +89,7 @@ class Driver:
         elif is_stream or n_rows >= TUNING.shard_rows:
             # A direct index is small, and its probes do not read the keys.
             index_bytes = -4 if store.layout.direct_size else 32
-            limit = cache_bytes() // (group_bytes + index_bytes + self.plan.record_bytes)
+            limit = cache_bytes() // (group_bytes + index_bytes)
             if is_stream and self.plan.commutes and not store.ascending:
                 may_wait = n_rows <= 4 * limit * n_lanes
             elif not store.ascending:  # a lane must have enough rows to repay its merge

@@ -15,6 +15,7 @@ from hashfold.columns.types import ColumnType
 
 _SAMPLES = 32
 _TEXT_BITS = 120  # of a cell; its size comes after them
+_WINDOW_BITS = 56  # what one load can reach, from any bit
 _CELL = (1 << 128) - 1
 
 
@@ -81,18 +82,15 @@ def _bits(type: ColumnType, extent: Extent) -> int | None:
     if type.kind not in "TS":
         return max((extent.high - extent.low).bit_length(), 1)
     size_bits, start, stop = _window(extent)
-    return size_bits + stop - start if size_bits + stop - start < 64 else None
+    return size_bits + stop - start if stop - start <= _WINDOW_BITS else None
 
 
 def _text_field(extent: Extent, bits: int, place: tuple[int, int], flag: tuple[int, int]) -> Field:
     size_bits, start, stop = _window(extent)
-    bits = min(bits, 63)  # the top bit is the encoder's sign of a misfit
-    if bits - (stop - start) >= 4:
-        size_bits = 4
-    width = bits - size_bits
+    width = min(bits - size_bits, _WINDOW_BITS)
     start = min(max(start - (width - (stop - start) + 1) // 2, 0), _TEXT_BITS - width)
     free = ((1 << width) - 1) << start | ((1 << size_bits) - 1) << _TEXT_BITS
-    return Field("s", place, flag, bits, extent.low, size_bits, start, _CELL ^ free)
+    return Field("s", place, flag, width + size_bits, extent.low, size_bits, start, _CELL ^ free)
 
 
 def _place(sizes: list[int], first_word: int) -> tuple[list[tuple[int, int]], int]:

@@ -52,26 +52,28 @@ class Sum(Total):
         super().__init__(types)
         (self.type,) = types
         self.kernel = totals.total(cell_kinds(types), self.counted)
-        fields = {"total": "f8"} if self.type.kind == "f" else {"low": "i8", "high": "i8"}
-        if self.type.kind in "Mm":
-            fields |= {"count": "i8", "nats": "i8"}
-        elif self.counted:
+        fields = {"total": "f8"} if self.type.kind == "f" else {"low": "i8"}
+        if self.counted or self.type.kind in "Mm":
             fields["count"] = "i8"
+        if self.type.kind != "f":
+            fields["wraps"] = "i8"
+        if self.type.kind in "Mm":
+            fields["nats"] = "i8"
         self.dtype = state_dtype(**fields)
 
     def exact_totals(self, states: Array) -> list[Any]:
         """Python's integers or floats."""
         if self.type.kind == "f":
             return states["total"].tolist()
-        pairs = zip(states["low"].view(np.uint64).tolist(), states["high"].tolist(), strict=True)
-        return [(high << 64) + low for low, high in pairs]
+        pairs = zip(states["low"].tolist(), states["wraps"].tolist(), strict=True)
+        return [(wraps << 64) + low for low, wraps in pairs]
 
     def finish(self, states: Array, threads: int) -> Column:
         type = self.type
         if type.kind == "f":
             return Column(FLOAT, states["total"])
         low = states["low"].copy()
-        too_large = states["high"] != (0 if type.kind == "u" else low >> 63)
+        too_large = states["wraps"] != (low < 0 if type.kind == "u" else 0)
         if type.kind == "m":
             is_nat = states["nats"] > 0
             _refuse_any((too_large | (low == _NAT)) & ~is_nat, type.dtype)
@@ -103,7 +105,7 @@ class Sum(Total):
         if any(abs(total) >> 126 for total in sums):
             raise ValueError(f"a total would not fit {wider.type}")
         result["low"] = np.array([total % 2**64 for total in sums], np.uint64).view(np.int64)
-        result["high"] = [total >> 64 for total in sums]
+        result["wraps"] = [(total + 2**63) >> 64 for total in sums]
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
@@ -118,7 +120,7 @@ class Mean(Sum):
         if self.type.kind == "f":
             return _floats(states["total"] / counts, states["count"])
         low = states["low"]
-        large = np.flatnonzero(states["high"] != low >> 63)
+        large = np.flatnonzero(states["wraps"])
         wide = np.array(self.exact_totals(states[large]), object), counts[large].astype(object)
         if self.type.kind not in "Mm":
             means = low / counts
@@ -189,42 +191,49 @@ class Moments(Total):
         super().__init__(types)
         self.ddof, self.root = ddof, root
         self.kernel = moments.moments(cell_kinds(types))
-        axis = [("origin", "u8"), ("mean", "f8"), ("squares", "f8")]
+        axis = [("origin", "u8"), ("total", "f8"), ("squares", "f8")]
         second = [("y", axis), ("products", "f8")] if len(types) == 2 else []
-        self.dtype = np.dtype([("count", "f8"), ("x", axis), *second])
+        self.dtype = np.dtype([("count", "i8"), ("x", axis), *second])
 
     def finish(self, states: Array, threads: int) -> Column:
-        counts, squares = states["count"], states["x"]["squares"]
+        counts, x = states["count"], states["x"]
+
+        def spread(axis: Array) -> Array:
+            return np.maximum(axis["squares"] - axis["total"] / counts * axis["total"], 0)
+
         with np.errstate(all="ignore"):
-            if len(self.types) == 2:
-                spread = np.sqrt(squares) * np.sqrt(states["y"]["squares"])
-                return _floats(np.clip(states["products"] / spread, -1, 1), counts)
-            variance = np.where(counts > self.ddof, squares / (counts - self.ddof), np.nan)
-            return _floats(np.sqrt(variance) if self.root else variance, counts)
+            if len(self.types) == 1:
+                variance = np.where(counts > self.ddof, spread(x) / (counts - self.ddof), np.nan)
+                return _floats(np.sqrt(variance) if self.root else variance, counts)
+            products = states["products"] - x["total"] / counts * states["y"]["total"]
+            scale = np.sqrt(spread(x)) * np.sqrt(spread(states["y"]))
+            return _floats(np.where(scale > 0, np.clip(products / scale, -1, 1), np.nan), counts)
+
+    def _origins(self, states: Array) -> list[Column]:
+        return [
+            from_words(type, states[axis]["origin"][:, None], None, None)
+            for axis, type in zip("xy", self.types, strict=False)
+        ]
 
     def convert(self, states: Array, wider: Moments) -> Array:
         result = states.copy()
-        for axis, old, new in zip("xy", self.types, wider.types, strict=False):
-            origins = from_words(old, states[axis]["origin"][:, None], None, None)
-            result[axis]["origin"] = cast(origins, new, exact=False).words()[:, 0]
+        for axis, origins, type in zip("xy", self._origins(states), wider.types, strict=False):
+            result[axis]["origin"] = cast(origins, type, exact=False).words()[:, 0]
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
-        axes = []
-        for axis, type in zip("xy", self.types, strict=False):
-            origins = from_words(type, states[axis]["origin"][:, None], None, None).to_python()
-            means = [
-                exact(a) + exact(b) for a, b in zip(origins, states[axis]["mean"], strict=True)
-            ]
-            axes.append((means, states[axis]["squares"]))
-        products = states["products"] if len(axes) == 2 else axes[0][1]
-        counts = states["count"].astype(int).tolist()
-        return [
-            (n, n * x, n * y, exact(xx) + n * x * x, exact(yy) + n * y * y, exact(xy) + n * x * y)
-            if n
-            else None
-            for n, x, xx, y, yy, xy in zip(counts, *axes[0], *axes[-1], products, strict=True)
-        ]
+        origins = [column.to_python() for column in self._origins(states)]
+        x, y = states["x"], states["y" if len(origins) == 2 else "x"]
+        products = states["products"] if len(origins) == 2 else x["squares"]
+        sums = (x["total"], y["total"], x["squares"], y["squares"], products)
+        rows = zip(states["count"].tolist(), origins[0], origins[-1], *sums, strict=True)
+        return [_about_zero(n, *map(exact, numbers)) if n else None for n, *numbers in rows]
+
+
+def _about_zero(n: int, a: Any, b: Any, x: Any, y: Any, xx: Any, yy: Any, xy: Any) -> Any:
+    """Sums about the origin `(a, b)`, as plain sums."""
+    squares = xx + a * (2 * x + n * a), yy + b * (2 * y + n * b)
+    return n, x + n * a, y + n * b, *squares, xy + a * y + b * x + n * a * b
 
 
 class Truth(Total):
