@@ -159,7 +159,8 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
     cdef bint runs = request.action != FIND_AT_HOME and in_runs(keys, width, n)
 
     if Form is LongText:
-        warm_texts(form, &shape, &table, keys, n)
+        if table.count > 1024:
+            warm_texts(form, &shape, &table, keys, n)
     if runs or table.count == 0:
         for i in range(<size_t>n):
             misses[n_misses] = i

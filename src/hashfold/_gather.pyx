@@ -1,6 +1,7 @@
 """Reads a store: its groups in first-seen order, and the place of given keys in that order."""
 
 cimport numpy as cnp
+from cpython.ref cimport Py_INCREF
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc, realloc
 from libc.string cimport memcpy, memset
@@ -8,7 +9,7 @@ from libc.string cimport memcpy, memset
 from hashfold._core cimport N_SHARDS, KeyTable, build_index, find_ids, find_in_shards
 from hashfold._crew cimport run_tasks
 from hashfold._kernels.kernel cimport Loops, Records
-from hashfold._keys cimport decode_keys, encode_keys
+from hashfold._keys cimport NO_FLAG, decode_keys, encode_keys
 from hashfold._native cimport BATCH, Cells, arena_clear, prefetch, share
 from hashfold._store cimport (
     Feed,
@@ -25,6 +26,9 @@ from hashfold._store cimport (
 import numpy as np
 
 cnp.import_array()
+
+cdef extern from "numpy/arrayobject.h":
+    object PyArray_Empty(int n_dims, const cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
 
 cdef enum:
     TASK_ROWS = 1 << 14  # the least work that is worth a thread
@@ -195,7 +199,8 @@ cdef void gather_range(void* context, int64_t task) noexcept nogil:
 
 
 cdef cnp.ndarray new_target(Target* target, cnp.npy_intp length, cnp.dtype dtype):
-    cdef cnp.ndarray array = np.empty(length, dtype)
+    Py_INCREF(dtype)  # the next call takes this reference
+    cdef cnp.ndarray array = PyArray_Empty(1, &length, dtype, 0)
     target[0] = Target(array.data, dtype.itemsize, NULL)
     return array
 
@@ -231,7 +236,7 @@ def gather(
             raise MemoryError(NO_ROOM)
         for i in range(n_keys):
             data, flags = new_target(job.targets + i, job.n_groups, key_dtypes[i]), None
-            if store.shape.packing.fields[i].flag_word >= 0:
+            if store.shape.packing.fields[i].flag_word != NO_FLAG:
                 flags = np.empty(job.n_groups, bool)
                 job.targets[i].missing = <uint8_t*>flags.data
             keys.append((data, flags))

@@ -4,6 +4,10 @@ from hashfold._native cimport Arena, Cells
 from hashfold._source cimport Reader
 
 
+cpdef enum:
+    NO_FLAG = -1
+    STAND_IN = -2  # a word that no key has so far means "missing"
+
 cdef struct Field:
     # Where one key column lies in a key's words.
     char kind  # "i" an integer less `base`, "f" a float, "s" short text as a number, "T" a cell
@@ -11,7 +15,7 @@ cdef struct Field:
     int shift
     int bits
     uint64_t base
-    int flag_word  # where the bit for "missing" is, or -1
+    int flag_word  # where the bit for "missing" is; or NO_FLAG, or STAND_IN
     int flag_shift
     # Text as a number is its size, if `size_bits`, and the window of bits in which texts differ.
     int size_bits
@@ -23,6 +27,7 @@ cdef struct Packing:
     Field* fields
     int n_fields
     int width
+    bint is_shared  # some word holds more than one field or flag
 
 cdef class Layout:
     cdef Packing packing

@@ -3,6 +3,9 @@ from typing import Any, final
 
 from hashfold._source import Source
 
+NO_FLAG: int
+STAND_IN: int
+
 @final
 class Layout:
     def __new__(

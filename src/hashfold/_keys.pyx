@@ -7,13 +7,15 @@ from libc.string cimport memcpy, memset
 from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, is_long, text_size
 from hashfold._source cimport TEXT_CELLS, Source, read_cells
 
+cdef uint64_t stand_in = 0xFFF59C3A7E1DB647ULL  # as a float, a NaN that is not the canonical one
+
 
 cdef class Layout:
     """How key columns are packed. `fields` are those of `engine.layout`."""
 
     def __cinit__(self, fields, int width, int n_texts, size_t direct_size, extents):
         cdef Field* field
-        self.packing = Packing(<Field*>calloc(len(fields), sizeof(Field)), len(fields), width)
+        self.packing = Packing(<Field*>calloc(len(fields), sizeof(Field)), len(fields), width, 0)
         if self.packing.fields == NULL:
             raise MemoryError
         for i, given in enumerate(fields):
@@ -24,6 +26,7 @@ cdef class Layout:
             field.size_bits, field.window_start = given.size_bits, given.window_start
             field.fixed_mask[1], field.fixed_mask[0] = divmod(given.fixed_mask, 2**64)
             field.fixed[1], field.fixed[0] = divmod(given.base & given.fixed_mask, 2**64)
+            self.packing.is_shared |= field.shift > 0 or field.flag_word >= 0
         self.n_texts, self.direct_size, self.extents = n_texts, direct_size, extents
 
     def __dealloc__(self):
@@ -103,10 +106,13 @@ cdef uint64_t number_rows(
 
 
 cdef inline void place(
-    const uint64_t* codes, int n, int shift, uint64_t* words, size_t width
+    const uint64_t* codes, int n, int shift, uint64_t* words, size_t width, bint is_shared
 ) noexcept nogil:
     cdef size_t i
-    if width == 1:  # a constant stride lets the compiler use vectors
+    if not is_shared:
+        for i in range(<size_t>n):
+            words[i * width] = codes[i]
+    elif width == 1:  # a constant stride lets the compiler use vectors
         for i in range(<size_t>n):
             words[i] |= codes[i] << shift
     else:
@@ -115,11 +121,47 @@ cdef inline void place(
 
 
 cdef bint can_misfit(const Packing* packing, const Reader** readers) noexcept nogil:
+    cdef const Field* field
     cdef int i
     for i in range(packing.n_fields):
-        if packing.fields[i].bits < 64 or readers[i].nullable and packing.fields[i].flag_word < 0:
+        field = packing.fields + i
+        if field.bits < 64 or (field.flag_word == STAND_IN and field.kind == b"i") or (
+            field.flag_word == NO_FLAG and readers[i].nullable
+        ):
             return True
     return False
+
+
+cdef inline bint put_stand_ins(
+    uint64_t* codes, const uint8_t* missing, int n, uint8_t* misfits
+) noexcept nogil:
+    """False if a real key is the stand-in."""
+    cdef uint64_t clash = 0
+    cdef size_t i
+    for i in range(<size_t>n):
+        clash |= codes[i] == stand_in
+    if clash and misfits != NULL:
+        for i in range(<size_t>n):
+            misfits[i] |= codes[i] == stand_in
+    if missing != NULL:
+        for i in range(<size_t>n):
+            codes[i] |= stand_in & -<uint64_t>missing[i]
+    return not clash or misfits != NULL
+
+
+cdef inline void place_texts(const Cells* cells, int n, uint64_t* words, size_t width) noexcept nogil:
+    cdef const uint64_t* values = cells.values
+    cdef const uint8_t* missing = cells.missing
+    cdef uint64_t keep
+    cdef size_t i
+    if missing == NULL:
+        for i in range(<size_t>n):
+            memcpy(words + i * width, values + 2 * i, 16)
+        return
+    for i in range(<size_t>n):
+        keep = <uint64_t>missing[i] - 1
+        words[i * width] = values[2 * i] & keep | ~keep  # no empty text has such bytes
+        words[i * width + 1] = values[2 * i + 1] & keep
 
 
 cdef bint encode_keys(
@@ -135,26 +177,28 @@ cdef bint encode_keys(
     cdef uint8_t[BATCH] flags
     cdef const Field* field = packing.fields
     cdef size_t i, width = packing.width
-    cdef uint64_t keep, overflow
-    cdef uint64_t* codes = numbers
+    cdef uint64_t overflow
     cdef Cells cells
     cdef int column
     # A key that is one field and nothing else is written once, or not at all.
     cdef bint alone = packing.n_fields == 1 and field.flag_word < 0
+    cdef bint as_read = alone and (
+        field.kind == b"T" or field.kind == b"i" and field.bits == 64 and field.flag_word == NO_FLAG
+    )
+    cdef uint64_t* codes = numbers
     keys[0] = Cells(words, width, NULL, 0, False, 0)
     if alone:
         codes = words
-    else:
+    elif packing.is_shared:
         memset(words, 0, 8 * n * width)
 
     for column in range(packing.n_fields):
         field = packing.fields + column
-        alone &= field.kind == b"T" or field.kind == b"i" and field.bits == 64
-        read_cells(readers[column], start, n, words if alone else buffer, flags, arena, &cells)
+        read_cells(readers[column], start, n, words if as_read else buffer, flags, arena, &cells)
         if cells.missing != NULL and field.flag_word >= 0:
             for i in range(<size_t>n):
                 words[i * width + field.flag_word] |= <uint64_t>flags[i] << field.flag_shift
-        elif cells.missing != NULL:
+        elif cells.missing != NULL and field.flag_word == NO_FLAG:
             if misfits == NULL:
                 return False
             for i in range(<size_t>n):
@@ -162,13 +206,10 @@ cdef bint encode_keys(
 
         if field.kind == b"T":
             keys.has_long |= cells.has_long
-        if alone:
+        if as_read and (cells.missing == NULL or field.kind != b"T"):
             keys.values, keys.ahead = cells.values, cells.ahead
         elif field.kind == b"T":
-            for i in range(<size_t>n):
-                keep = ALL_ONES if cells.missing == NULL else <uint64_t>flags[i] - 1
-                words[i * width + field.word] = cells.values[2 * i] & keep
-                words[i * width + field.word + 1] = cells.values[2 * i + 1] & keep
+            place_texts(&cells, n, words + field.word, width)
         else:
             overflow = too_wide(field)
             if number_rows(field, &cells, n, codes) & overflow:
@@ -177,8 +218,10 @@ cdef bint encode_keys(
                 for i in range(<size_t>n):
                     misfits[i] |= codes[i] & overflow != 0
                     codes[i] &= ~overflow
-            if codes != words:
-                place(codes, n, field.shift, words + field.word, width)
+            if field.flag_word == STAND_IN and not put_stand_ins(codes, cells.missing, n, misfits):
+                return False
+            if not alone:
+                place(codes, n, field.shift, words + field.word, width, packing.is_shared)
     return True
 
 
@@ -197,9 +240,17 @@ cdef void decode_keys(
         for i in range(<size_t>n):
             missing[i] = keys[i * width + field.flag_word] >> field.flag_shift & 1
     keys += field.word
+    if field.flag_word == STAND_IN:
+        for i in range(<size_t>n):
+            if field.kind == b"T":
+                missing[i] = keys[i * width] == ALL_ONES and keys[i * width + 1] == 0
+            else:
+                missing[i] = keys[i * width] == stand_in
     if field.kind == b"T":
         for i in range(<size_t>n):
             memcpy(values + 2 * i, keys + i * width, 16)
+            if field.flag_word == STAND_IN and missing[i]:
+                values[2 * i] = 0
     elif field.kind == b"s":
         for i in range(<size_t>n):
             spell_text(&local, keys[i * width] >> shift & mask, values + 2 * i)

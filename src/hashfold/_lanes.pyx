@@ -68,7 +68,7 @@ cdef inline bint read_keys(
 
 cdef inline bint is_crowded(const Shard* shard, size_t group_limit) noexcept nogil:
     """Records and long texts fill the cache too, and once they are large each takes a page."""
-    cdef size_t scale = 64 if shard.heap.arena.held // 64 > group_limit else 1
+    cdef size_t scale = 64 if shard.heap.arena.held // 32 > group_limit else 1
     return shard.table.count > group_limit // scale
 
 
@@ -80,7 +80,7 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
     cdef Cells keys
     cdef int i, n
     while lane.position < lane.stop and not atomic_load(&lane.cancelled):
-        n = min(lane.stop - lane.position, BATCH)
+        n = min(lane.stop - lane.position, round.inputs.batch)
         if not read_keys(round, lane.position, n, space, &keys):
             return MISFIT
         outcome = group_rows(shape, shard, &keys, n, ids)

@@ -195,7 +195,7 @@ cdef Outcome scatter_slice(const Scatter* job, Piece* piece, Workspace* space) n
     cdef Cells keys
     cdef int n, n_cold
     while piece.position < piece.stop:
-        n = n_cold = min(piece.stop - piece.position, BATCH)
+        n = n_cold = min(piece.stop - piece.position, job.inputs.batch)
         if not encode_keys(
             &job.shape.packing, job.inputs.keys, piece.position, n, space.key_words, &space.arena,
             &keys, NULL,

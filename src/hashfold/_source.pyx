@@ -115,11 +115,38 @@ cdef inline bint bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
     return bits[index >> 3] >> (index & 7) & 1
 
 
+cdef void spread_bits(
+    const uint8_t* bits, int64_t first, int n, uint8_t flip, uint8_t* flags
+) noexcept nogil:
+    cdef int64_t i = 0
+    cdef uint64_t eight
+    while i < n and (first + i) % 8:
+        flags[i] = bit_at(bits, first + i) ^ flip & 1
+        i += 1
+    while i + 8 <= n:
+        eight = <uint8_t>(bits[first + i >> 3] ^ flip) * 0x0101010101010101ULL
+        eight = (eight & 0x8040201008040201ULL) + 0x7F7F7F7F7F7F7F7FULL
+        eight = eight >> 7 & 0x0101010101010101ULL
+        memcpy(flags + i, &eight, 8)
+        i += 8
+    for i in range(i, n):
+        flags[i] = bit_at(bits, first + i) ^ flip & 1
+
+
 cdef inline void prefetch_after(const char* data, size_t size) noexcept nogil:
     """Ask for the next batch's bytes. The processor loses track of a stream between batches."""
     cdef size_t line
     for line in range(min(size, <size_t>16 * BATCH) // 64 + 1):
         prefetch_far(<const char*>(<size_t>data + size + 64 * line))
+
+
+cdef inline void prefetch_rows(const Chunk* chunk, int64_t row, int n) noexcept nogil:
+    cdef size_t i, address = <size_t>chunk.data + <size_t>row * chunk.stride
+    if 0 < chunk.stride <= 16:
+        prefetch_after(<const char*>address, n * chunk.stride)
+    elif address % 64 < 8:  # of a matrix's columns, one in each cache line
+        for i in range(<size_t>n, <size_t>2 * n):
+            prefetch_far(<const char*>(address + i * chunk.stride))
 
 
 cdef bint read_offsets(
@@ -251,6 +278,7 @@ cdef bint read_values(
 ) noexcept nogil:
     """Write the cells of `n` rows of one chunk. True if any is a long text."""
     cdef const char* data = <const char*>(<size_t>chunk.data + <size_t>row * chunk.stride)
+    cdef uint8_t[BATCH] truths
     cdef Py_ssize_t i
     if SIGNED <= reader.format <= BOOL:
         read_numbers(reader, data, chunk.stride, n, words)
@@ -258,8 +286,8 @@ cdef bint read_values(
             for i in range(n):
                 words[i] = chunk.recoding[words[i]] if words[i] < chunk.n_codes else -1
     elif reader.format == BITS:
-        for i in range(n):
-            words[i] = bit_at(<const uint8_t*>chunk.data, chunk.first_bit + row + i)
+        spread_bits(<const uint8_t*>chunk.data, chunk.first_bit + row, n, 0, truths)
+        widen_all(<uint8_t*>NULL, <const char*>truths, 1, n, words)
     elif reader.format == COUNTER:
         for i in range(n):
             words[i] = <size_t>data + <size_t>i * chunk.stride
@@ -284,24 +312,18 @@ cdef bint read_values(
 
 
 cdef void read_flags(const Chunk* chunk, int64_t row, int n, uint8_t* flags) noexcept nogil:
-    cdef int64_t i = 0, bit = chunk.first_bit + row
-    cdef uint64_t eight
-    if chunk.mask != NULL:
+    cdef int64_t i
+    cdef const uint8_t* mask = chunk.mask
+    if mask != NULL and chunk.mask_stride == 1:  # a constant stride lets the compiler use vectors
+        for i in range(n):
+            flags[i] = mask[row + i] != 0
+    elif mask != NULL:
         for i in range(n):
             flags[i] = chunk.mask[(row + i) * chunk.mask_stride] != 0
     elif chunk.validity == NULL:
         memset(flags, 0, n)
     else:
-        while i < n:
-            if (bit + i) % 8 or n - i < 8:
-                flags[i] = not bit_at(chunk.validity, bit + i)
-                i += 1
-            else:  # spread eight bits over eight bytes
-                eight = <uint8_t>~chunk.validity[(bit + i) // 8] * 0x0101010101010101ULL
-                eight = (eight & 0x8040201008040201ULL) + 0x7F7F7F7F7F7F7F7FULL
-                eight = eight >> 7 & 0x0101010101010101ULL
-                memcpy(flags + i, &eight, 8)
-                i += 8
+        spread_bits(chunk.validity, chunk.first_bit + row, n, 0xFF, flags)
 
 
 cdef bint flag_blanks(Blank blank, const uint64_t* words, int n, uint8_t* flags) noexcept nogil:
@@ -366,8 +388,8 @@ cdef void read_cells(
             cells.has_long |= read_values(
                 reader, chunk, row, step, words + done * reader.width, flags + done, arena
             )
-            if 0 < chunk.stride <= 16 and reader.format != NOTHING and reader.format != COUNTER:
-                prefetch_after(chunk.data + row * chunk.stride, step * chunk.stride)
+            if reader.format != NOTHING and reader.format != COUNTER:
+                prefetch_rows(chunk, row, step)
         done += step
         chunk += 1
     if reader.format == TEXT_CELLS:

@@ -40,6 +40,7 @@ cdef struct Inputs:
     const Reader** values
     int n_values
     Wire* wires
+    int batch  # rows at a time: fewer when they are wide, so that they stay in the L1 cache
 
 cdef struct Workspace:
     # One task's copy of a batch.

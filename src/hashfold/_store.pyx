@@ -219,6 +219,7 @@ cdef class Feed:
             self.inputs.keys[i] = &source.reader
             self.row_words += source.reader.width
             i += 1
+        self.inputs.batch = max(min(8 * BATCH // self.row_words, BATCH), 64)
         for i in range(len(wires)):
             a, b, merges = wires[i]
             self.inputs.wires[i] = Wire(a, b, merges)
@@ -254,9 +255,8 @@ cdef class Store:
 
     def __dealloc__(self):
         cdef int shard
-        for shard in range(N_SHARDS):
-            if self.shards != NULL:
-                close_shard(self.shards + shard)
+        for shard in range(N_SHARDS * (self.shards != NULL)):
+            close_shard(self.shards + shard)
             if self.ranks != NULL:
                 free(self.ranks[shard])
         close_shard(&self.head)

@@ -13,11 +13,12 @@ from hashfold.columns.column import take_rows
 from hashfold.columns.keys import read_keys
 from hashfold.columns.order import sort_order
 from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
-from hashfold.engine.rows import read_rows
+from hashfold.engine.rows import plain_plan, read_rows
 from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
 from hashfold.engine.tuning import threads_for
 from hashfold.folds.catalogue import named
 from hashfold.result import Folded, make_result
+from hashfold.small import fold_small
 
 _SUM_OF_ONES = Settings(replace(named("count"), name="sum"))  # which reads no values
 
@@ -48,9 +49,13 @@ def fold(
     >>> fold([7, 3, 7], [1.5, 2.0, 4.5], ["min", "mean"]).to_dict()
     {7: {'min': 1.5, 'mean': 3.0}, 3: {'min': 2.0, 'mean': 2.0}}
     """
-    threads = check_threads(threads)
+    threads = threads if threads is None else check_threads(threads)
     counts_rows = values is None and type(op) is str and op == "sum"
     settings = _SUM_OF_ONES if counts_rows else settings_for(op, None, skip_nan)
+    if size is None and not sort and (plan := plain_plan(settings, keys, values)):
+        result = fold_small(plan, keys, values, threads)
+        if result is not None:
+            return result
     rows = read_rows(settings, keys, values)
     if size is None:
         return make_result(fold_batch(settings, rows, threads), sort, threads)

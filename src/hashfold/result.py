@@ -58,11 +58,13 @@ class Folded:
         rule: Any = None,
         threads: int | None = None,
     ) -> None:
-        self._form, self._keys, self._columns, self._as_dict = form, keys, columns, as_dict
+        self._form, self._columns, self._as_dict = form, columns, as_dict
         self._rule, self._threads = rule, threads
         self._indexes: list[Groups] = []
         threads = threads_for(len(keys[0].data), threads)
-        self.keys: Any = form.to_numpy([column.to_numpy(threads) for column in keys])
+        arrays = [column.to_numpy(threads) for column in keys]
+        self.keys: Any = form.to_numpy(arrays)
+        self._keys = list(map(Column.backed_by, keys, arrays))
         self.values: Any = self._shaped([column.to_numpy(threads) for column in columns.values()])
 
     def _shaped(self, arrays: list[Any]) -> Any:
@@ -95,7 +97,9 @@ class Folded:
             index = index_keys(self._form, self._keys, self._threads, self._rule)
         rows = find_rows(index, keys)
         self._indexes[:] = [index]
-        return self._shaped([values_at(c, rows, default, self._threads) for c in self._columns.values()])
+        return self._shaped(
+            [values_at(c, rows, default, self._threads) for c in self._columns.values()]
+        )
 
     def largest(self, n: int, by: Any = None) -> Folded:
         """The `n` groups with the largest values, without NaN and missing ones.

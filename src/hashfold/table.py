@@ -105,7 +105,9 @@ class Table(Mapping[Any, Any]):
             partial = groups.export(chosen)
         threads = self._running.threads
         columns = finish(partial, threads)
-        arrays = {name: values_at(column, rows, default, threads) for name, column in columns.items()}
+        arrays = {
+            name: values_at(column, rows, default, threads) for name, column in columns.items()
+        }
         return arrays if groups.plan.schema.as_dict else arrays.popitem()[1]
 
     def _find(self, key: Any) -> tuple[Groups, int] | None:

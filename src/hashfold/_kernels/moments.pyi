@@ -1,3 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
 from hashfold._kernels.kernel import Kernel
 
 def moments(kinds: str) -> Kernel: ...
+def variances(states: NDArray[Any], ddof: float, root: bool) -> NDArray[Any]: ...
+def correlations(states: NDArray[Any]) -> NDArray[Any]: ...

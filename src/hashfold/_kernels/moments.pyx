@@ -5,10 +5,13 @@ update, without its division in every row. Integers are subtracted as integers, 
 spread around a large value keeps every digit.
 """
 
+from libc.math cimport NAN, sqrt
 from libc.stdint cimport int64_t, uint64_t
 
 from hashfold._kernels.kernel cimport Options
 from hashfold._native cimport as_float, as_word
+
+import numpy as np
 
 
 cdef struct Axis:
@@ -117,3 +120,35 @@ def moments(str kinds):
     if len(kinds) == 1:
         return kernel_for(<Variance*>NULL, kinds, False)
     return kernel_for(<Correlation*>NULL, kinds, False)
+
+
+cdef inline double spread(const Axis* axis, double count) noexcept nogil:
+    cdef double squares = axis.squares - axis.total / count * axis.total
+    return 0 if squares < 0 else squares
+
+
+def variances(const uint64_t[:, ::1] states, double ddof, bint root):
+    result = np.empty(len(states))
+    cdef double[::1] values = result
+    cdef const Variance* state
+    cdef double variance
+    cdef Py_ssize_t i
+    for i in range(len(states)):
+        state = <const Variance*>&states[i, 0]
+        variance = spread(&state.x, state.count) / (state.count - ddof)
+        values[i] = NAN if state.count <= ddof else sqrt(variance) if root else variance
+    return result
+
+
+def correlations(const uint64_t[:, ::1] states):
+    result = np.empty(len(states))
+    cdef double[::1] values = result
+    cdef const Correlation* state
+    cdef double scale, value
+    cdef Py_ssize_t i
+    for i in range(len(states)):
+        state = <const Correlation*>&states[i, 0]
+        scale = sqrt(spread(&state.x, state.count)) * sqrt(spread(&state.y, state.count))
+        value = (state.products - state.x.total / state.count * state.y.total) / scale
+        values[i] = NAN if not scale > 0 else 1 if value > 1 else -1 if value < -1 else value
+    return result

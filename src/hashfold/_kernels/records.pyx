@@ -28,6 +28,7 @@ from hashfold._native cimport (
     allocate,
     arena_clear,
     arena_take,
+    as_float,
     canonical_float,
     compare_text,
     is_long,
@@ -60,6 +61,7 @@ ctypedef fused Rule:
 
 cdef enum:
     AHEAD = 24  # rows; their records are far apart
+    ROOMY_BYTES = 8 << 20
     FEW = 16  # records that are quicker to scan than to hash or merge
 
 cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
@@ -96,7 +98,7 @@ cdef bint open_table(const Options* options, KeyTable* table, size_t count) noex
     if table.keys == NULL:
         return False
     memset(table.keys, 0, 8 * table.shape.width)
-    return build_index(table, count)
+    return build_index(table, count // 4)
 
 
 cdef void close_table(KeyTable* table, Arena* arena) noexcept nogil:
@@ -146,6 +148,13 @@ cdef inline bint beats(const Options* options, const uint64_t* a, const uint64_t
     if options.kind_a != b"T":
         return rank_of(options, a[0]) > rank_of(options, b[0])
     return compare_text(a, b) < 0 if options.flip else compare_text(a, b) > 0
+
+
+cdef inline bint surely_loses(const Options* options, uint64_t word, uint64_t rival) noexcept nogil:
+    """A quick test that turns most rows away from a top k."""
+    if options.kind_a == b"f":
+        return as_float(word) <= as_float(rival)
+    return options.kind_a == b"i" and <int64_t>word <= <int64_t>rival
 
 
 cdef void sort_records(
@@ -204,22 +213,20 @@ cdef bint resize(Records* state, size_t capacity, size_t width, Heap* heap) noex
 
 cdef bint make_room(Rule* rule, const Options* options, Records* state, Heap* heap) noexcept nogil:
     cdef size_t wanted = max(<size_t>state.count * (4 if state.count < 256 else 2), <size_t>2)
-    cdef bint ok = True
     if Rule is Set or Rule is Tally:
         if state.count > FEW:
-            ok = drop_repeats(options, state)
-            if 3 * <size_t>state.count <= state.capacity:
+            heap.arena.failed |= not drop_repeats(options, state)
+            # Each settling hashes the survivors again, so be roomy while memory is no concern.
+            wanted = state.count * <size_t>(8 if heap.arena.held < ROOMY_BYTES else 3)
+            if wanted <= state.capacity:
                 return True
-            wanted = 4 * <size_t>state.count
-            wanted = max(wanted, 2 * <size_t>state.capacity)
+            wanted = state.capacity * <size_t>(4 if wanted > 2 * <size_t>state.capacity else 2)
     elif Rule is Top:
         if state.count >= 2 * options.k:
-            ok = drop_losers(options, state)
-            heap.arena.failed |= not ok
-            return ok
+            heap.arena.failed |= not drop_losers(options, state)
+            return not heap.arena.failed
         wanted = min(max(wanted, <size_t>4), <size_t>(2 * options.k))
-    heap.arena.failed |= not ok
-    return ok and resize(state, wanted, options.record_words, heap)
+    return resize(state, wanted, options.record_words, heap)
 
 
 cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil:
@@ -309,7 +316,8 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
     cdef int a_words = words_of(options.kind_a)
     cdef uint64_t[4] record
     cdef size_t i
-    cdef const Records* state
+    cdef Records* state
+    cdef bint is_narrow = options.record_words == 1
     record[0] = record[1] = record[2] = record[3] = 0
     for i in range(<size_t>rows.n):
         if i + AHEAD < <size_t>rows.n:
@@ -319,6 +327,21 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
             ))
         if ids[i] == 0:
             continue
+        if Rule is List or Rule is Set:
+            state = <Records*>states + ids[i]
+            if is_narrow and state.count < state.capacity:  # the commonest case, made short
+                record[0] = a.values[i * a.stride]
+                if Rule is Set:
+                    record[0] = canonical_float(record[0]) if options.kind_a == b"f" else record[0]
+                state.words[state.count] = record[0]
+                state.count += 1
+                continue
+        elif Rule is Top:
+            state = <Records*>states + ids[i]
+            if state.count >= options.k and surely_loses(
+                &options, a.values[i * a.stride], state.words[(options.k - 1) * options.record_words]
+            ):
+                continue
         copy_record(record, a.values + i * a.stride, a_words)
         if Rule is Tally:
             record[a_words] = 1
@@ -384,26 +407,62 @@ cdef bint keep_common(const Options* options, Records* state, const Records* lat
     return ok
 
 
-cdef void intersect(
+cdef void start_common(
+    const Options* options, Records* state, const Records* later, Heap* heap
+) noexcept nogil:
+    cdef size_t i, width = options.record_words
+    cdef Records members
+    if resize(state, later.count, width, heap):
+        for i in range(later.count):
+            add(<List*>NULL, options, state, later.words + i * width, heap)
+        members = Records(state.words + width, state.count - 1, 0)
+        heap.arena.failed |= not drop_repeats(options, &members)
+        state.count = members.count + 1
+
+
+cdef void intersect_sets(
     const Options* options, Records* states, const Rows* rows, Heap* heap
 ) noexcept nogil:
-    cdef size_t i, j, width = options.record_words
     cdef const Records* later
     cdef Records* state
-    cdef Records members
+    cdef size_t i
     for i in range(<size_t>rows.n):
-        later = <const Records*>(rows.a.values + i * rows.a.stride)
-        state = states + rows.ids[i]
+        later, state = <const Records*>(rows.a.values + i * rows.a.stride), states + rows.ids[i]
         if rows.ids[i] == 0 or later.count == 0 or state.count == 1:
             continue
         if state.count:
             heap.arena.failed |= not keep_common(options, state, later)
-        elif resize(state, later.count, width, heap):
-            for j in range(later.count):
-                add(<List*>NULL, options, state, later.words + j * width, heap)
-            members = Records(state.words + width, state.count - 1, 0)
-            heap.arena.failed |= not drop_repeats(options, &members)
-            state.count = members.count + 1
+        else:
+            start_common(options, state, later, heap)
+
+
+cdef inline bint same(const Options* options, const uint64_t* a, const uint64_t* b) noexcept nogil:
+    return compare_text(a, b) == 0 if options.kind_a == b"T" else a[0] == b[0]
+
+
+cdef void intersect_scalars(
+    const Options* options, Records* states, const Rows* rows, Heap* heap
+) noexcept nogil:
+    cdef size_t i, j, width = options.record_words
+    cdef uint64_t[4] words = [0, 0, 0, 0]
+    cdef Records single = Records(&words[0], 2, 0)
+    cdef Records* state
+    for i in range(<size_t>rows.n):
+        state = states + rows.ids[i]
+        if rows.ids[i] == 0 or state.count == 1:
+            continue
+        copy_record(words + width, rows.a.values + i * rows.a.stride, width)
+        if options.kind_a == b"f":
+            words[1] = canonical_float(words[1])
+        if state.count == 0:
+            start_common(options, state, &single, heap)
+            continue
+        j = 1
+        while j < state.count and not same(options, state.words + j * width, words + width):
+            j += 1
+        if j < state.count:
+            copy_record(state.words + width, state.words + j * width, width)
+        state.count = 1 + (j < state.count)
 
 
 cdef Kernel kernel_for(Rule* rule, str kinds, Settle settle, bint flip, int64_t k):
@@ -442,7 +501,6 @@ def champion(str kinds, str rule):
 
 
 def common(str kind):
-    """It only merges: rows come as states."""
     cdef Kernel kernel = kernel_for(<List*>NULL, kind, NULL, False, 0)
-    kernel.loops.update = kernel.loops.merge = <FoldRows>intersect
+    kernel.loops.update, kernel.loops.merge = <FoldRows>intersect_scalars, <FoldRows>intersect_sets
     return kernel

@@ -110,7 +110,11 @@ class Column:
 
     def to_numpy(self, threads: int = 1) -> Array:
         """What users get: an array of the type's dtype, masked if anything is missing."""
-        column, type = self.load(), self.type
+        type = self.type
+        is_whole = self.missing is None and self.blank is NO_BLANK and not type.boxed
+        if is_whole and getattr(self.data, "dtype", None) is type.dtype and type.kind not in "TS":
+            return self.data  # type: ignore[no-any-return]
+        column = self.load()
         data, missing = column.data, column.missing
         if missing is not None and not missing.any():
             missing = None
@@ -135,6 +139,14 @@ class Column:
         elif hasattr(data.dtype, "na_object"):
             data[missing] = data.dtype.na_object
         return np.ma.MaskedArray(data, missing)
+
+    def backed_by(self, array: Array) -> Column:
+        """This column without its owner, which may be large. `array` is from `to_numpy`."""
+        if self.owner is None:
+            return self
+        if self.type.boxed:
+            return unflatten(self.type, self.flatten())
+        return Column(self.type, np.asarray(array), self.missing)
 
     def to_python(self) -> list[Any]:
         column, kind = self.load(), self.type.kind

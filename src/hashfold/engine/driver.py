@@ -16,7 +16,7 @@ from hashfold.engine.tuning import TUNING, cache_bytes, threads_for, usable_cpus
 
 Gathered = tuple[list[tuple[Array, Flags | None]], list[Array]]
 
-_NO_LIMIT = 2**62
+NO_LIMIT = 2**62
 _MOST_MISFITS = 4
 _MISFIT, _CROWDED = int(Outcome.MISFIT), int(Outcome.CROWDED)
 
@@ -67,7 +67,7 @@ class Driver:
                 start, outcome = self._scatter(feed, start, stop, is_stream)
             elif codes is not None or (stop - start < TUNING.small_rows and not is_stream):
                 rest = None if codes is None else codes[start - first :]
-                start, outcome = self.lanes.fold(feed, start, stop, 1, _NO_LIMIT, False, rest)
+                start, outcome = self.lanes.fold(feed, start, stop, 1, NO_LIMIT, False, rest)
             else:
                 start, outcome = self._fold_in_lanes(feed, start, stop, is_stream)
             if outcome == _CROWDED:
@@ -81,7 +81,7 @@ class Driver:
 
     def _fold_in_lanes(self, feed: Feed, start: int, stop: int, is_stream: bool) -> tuple[int, int]:
         store, n_rows = self.store, stop - start
-        n_lanes, limit = threads_for(n_rows, self.threads), _NO_LIMIT
+        n_lanes, limit = threads_for(n_rows, self.threads), NO_LIMIT
         group_bytes, may_wait = 8 * store.group_words, False
         if self.size >= 0:  # every lane has every group
             room = TUNING.scratch_bytes // (group_bytes * self.size + 1)
@@ -107,7 +107,10 @@ class Driver:
         round_rows = self._round_rows(feed, n_rows, is_stream)
         if rounds is None or not rounds.takes(feed) or not rounds.suits(round_rows, n_rows):
             self.settle()
-            n_buffers, threads = threads_for(round_rows, self.threads), self.threads or usable_cpus()
+            n_buffers, threads = (
+                threads_for(round_rows, self.threads),
+                self.threads or usable_cpus(),
+            )
             rounds = self.rounds = _partition.Rounds(
                 self.store, feed, n_buffers, _divide_up(round_rows, n_buffers), threads
             )
@@ -140,9 +143,11 @@ class Driver:
         known = zip(types, keys, self.store.layout.extents, strict=True)
         extents = tuple(sample_extent(type, source, start, old) for type, source, old in known)
         self.misfits += 1
-        if self.misfits > _MOST_MISFITS:
+        may_guess = self.misfits <= _MOST_MISFITS
+        if not may_guess:
             extents = tuple(map(full_extent, types, [extent.nullable for extent in extents]))
-        layout = make_layout(types, extents, _direct_slots(self.store.rows + keys[0].length))
+        direct_slots = _direct_slots(self.store.rows + keys[0].length)
+        layout = make_layout(types, extents, direct_slots, may_guess)
 
         old_keys, states = self.gather(None)
         feed = Feed(

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hashfold import _text
 from hashfold._objects import Codebook
 from hashfold._source import Source
 from hashfold._store import Feed
@@ -177,7 +176,8 @@ class Groups:
             states[slot] = running.export(driver.store.n_groups, chosen)
         keys = []
         for type, (data, missing) in zip(plan.stored_key_types, stored_keys, strict=False):
-            owner = _text.detach(data) if data.ndim == 2 and driver.store.layout.n_texts else None
+            # A stored key never changes, so its long text can stay where it is.
+            owner = driver.store if data.ndim == 2 and driver.store.layout.n_texts else None
             keys.append(Column(type, data, missing, owner))
         if self.size >= 0:
             keys = [Column(INT, np.arange(self.size))]

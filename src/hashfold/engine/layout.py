@@ -9,7 +9,7 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from hashfold._keys import Layout, measure
+from hashfold._keys import NO_FLAG, STAND_IN, Layout, measure
 from hashfold._source import Source
 from hashfold.columns.types import ColumnType
 
@@ -111,16 +111,26 @@ def _place(sizes: list[int], first_word: int) -> tuple[list[tuple[int, int]], in
 
 @lru_cache(64)
 def make_layout(
-    types: tuple[ColumnType, ...], extents: tuple[Extent, ...], direct_slots: int
+    types: tuple[ColumnType, ...],
+    extents: tuple[Extent, ...],
+    direct_slots: int,
+    may_guess: bool = True,
 ) -> Layout:
     needed = [_bits(type, extent) for type, extent in zip(types, extents, strict=True)]
     numbers = [bits for bits in needed if bits is not None]
-    n_texts, flags = needed.count(None), [1] * sum(extent.nullable for extent in extents)
+    # A flag beside a full word would take a word of its own.
+    stand_ins = [bits is None or (bits == 64 and may_guess) for bits in needed]
+    flags = [
+        1 for extent, stands in zip(extents, stand_ins, strict=True) if extent.nullable > stands
+    ]
+    n_texts = needed.count(None)
     direct_size = 1 << sum(numbers + flags)
     if n_texts or direct_size > direct_slots:
         direct_size = 0
     places, width = _place(flags + numbers, 2 * n_texts)
-    for spare in () if direct_size else (64, 32, 20, 12, 8, 4, 2):  # free bits make a misfit less likely
+    for spare in (
+        () if direct_size else (64, 32, 20, 12, 8, 4, 2)
+    ):  # free bits make a misfit less likely
         roomier = [min(bits + spare, 64) for bits in numbers]
         placed = _place(flags + roomier, 2 * n_texts)
         if placed[1] == width:
@@ -129,8 +139,10 @@ def make_layout(
 
     flag_places, number_places = iter(places), zip(places[len(flags) :], numbers, strict=True)
     fields, text_word = [], 0
-    for type, extent, least in zip(types, extents, needed, strict=True):
-        flag = next(flag_places) if extent.nullable else (-1, 0)
+    for type, extent, least, stands in zip(types, extents, needed, stand_ins, strict=True):
+        flag = (
+            (NO_FLAG, 0) if not extent.nullable else (STAND_IN, 0) if stands else next(flag_places)
+        )
         if least is None:
             fields.append(Field("T", (text_word, 0), flag))
             text_word += 2

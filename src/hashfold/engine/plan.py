@@ -54,6 +54,9 @@ class Plan:
         self.hosted = [(i, fold) for i, fold in enumerate(self.folds) if isinstance(fold, Hosted)]
         self.commutes = all(fold.commutes for _, fold in self.typed)
         self.kernels = tuple(fold.kernel for _, fold in self.typed)
+        self.is_one_kernel = len(self.folds) == len(self.typed) == 1 and not (
+            self.numbers_rows or schema.as_dict
+        )
         self.has_records = any(kernel.record_words for kernel in self.kernels)
         self.state_dtypes = [fold.dtype for _, fold in self.typed]
         self.merge_wires = tuple((i, -1, True) for i in range(len(self.typed)))

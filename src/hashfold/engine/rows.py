@@ -13,10 +13,12 @@ from hashfold.columns.keys import KeyColumn, read_keys
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix
 from hashfold.columns.python import read_objects
 from hashfold.columns.read import name_of, named_columns, read_column
-from hashfold.engine.plan import Output, Schema, Slot
+from hashfold.columns.types import type_of
+from hashfold.engine.plan import Output, Plan, Schema, Slot, plan_for
 from hashfold.engine.settings import Request, Settings
 from hashfold.folds.base import Input, Op
 from hashfold.folds.inputs import without_nan
+from hashfold.folds.totals import Count
 
 MAX_SLOTS = 65_536
 _SCALARS = (numbers.Number, np.number, np.bool_, np.datetime64, datetime.timedelta)
@@ -125,7 +127,45 @@ def _places(op: Op, columns: list[AnyColumn]) -> list[list[AnyColumn]] | None:
     ]
 
 
+def plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:
+    """For 1-D arrays of numbers that the folds read as they are: their dtypes decide the plan."""
+    if type(keys) is not np.ndarray or keys.ndim != 1:
+        return None
+    if values is None:
+        dtypes: Any = keys.dtype
+    elif type(values) is np.ndarray and values.shape == keys.shape:
+        dtypes = keys.dtype, values.dtype
+    else:
+        return None
+    plan = settings.plans.get(dtypes, False)
+    if plan is False:
+        plan = settings.plans[dtypes] = _plain_plan(settings, keys, values)
+    return plan  # type: ignore[no-any-return]
+
+
+def _plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:
+    arrays = [keys[:0]] if values is None else [keys[:0], values[:0]]
+    if any(type_of(array.dtype).kind not in "biufMm" for array in arrays):
+        return None
+    rows = _read_rows(settings, arrays[0], None if values is None else arrays[1])
+    plan = plan_for(settings, rows.schema)
+    if values is None:
+        return plan if all(isinstance(fold, Count) for fold in plan.folds) else None
+    for (column,) in rows.inputs:
+        if getattr(column, "data", None) is not arrays[1] or column.type != type_of(values.dtype):
+            return None
+    return plan
+
+
 def read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
+    plan = None if values is None else plain_plan(settings, keys, values)
+    if plan is None:
+        return _read_rows(settings, keys, values)
+    schema, column = plan.schema, Column(type_of(values.dtype), values)
+    return Rows(schema, [Column(schema.key_types[0], keys)], [[column]] * len(schema.slots))
+
+
+def _read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
     key_form, key_columns = read_keys(keys)
     n_rows = len(key_columns[0])
     as_dict, selections = _selections(settings, values)

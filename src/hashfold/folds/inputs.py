@@ -138,9 +138,5 @@ def collections(columns: list[AnyColumn], kinds: tuple[type, ...] = COLLECTIONS)
 
 
 def sets(columns: list[AnyColumn]) -> list[Input]:
-    """Every row as a list: tuples count as collections, and a scalar is a set of one."""
-    (column,) = collections(columns, (*COLLECTIONS, tuple))
-    if isinstance(column, Lists):
-        return [column]
-    column = column.load()
-    return elements([Lists(np.arange(len(column) + 1), column, column.missing)])
+    """Likewise, and so do tuples."""
+    return collections(columns, (*COLLECTIONS, tuple))

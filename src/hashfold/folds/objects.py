@@ -258,7 +258,8 @@ def _set_of(items: Any, state: dict[Any, Any] | None = None) -> dict[Any, Any]:
 
 
 def _sets(combine: Binary, finish: Unary, otherwise: Any, column: Unary) -> ObjectFold:
-    fold = Fold(combine, prepare=lambda item: _add({}, item), step=_add, finish=finish)
+    step = _add if combine is _unite else None
+    fold = Fold(combine, prepare=lambda item: _add({}, item), step=step, finish=finish)
     return ObjectFold(fold, otherwise, column, collect=_set_of)
 
 

@@ -196,18 +196,10 @@ class Moments(Total):
         self.dtype = np.dtype([("count", "i8"), ("x", axis), *second])
 
     def finish(self, states: Array, threads: int) -> Column:
-        counts, x = states["count"], states["x"]
-
-        def spread(axis: Array) -> Array:
-            return np.maximum(axis["squares"] - axis["total"] / counts * axis["total"], 0)
-
-        with np.errstate(all="ignore"):
-            if len(self.types) == 1:
-                variance = np.where(counts > self.ddof, spread(x) / (counts - self.ddof), np.nan)
-                return _floats(np.sqrt(variance) if self.root else variance, counts)
-            products = states["products"] - x["total"] / counts * states["y"]["total"]
-            scale = np.sqrt(spread(x)) * np.sqrt(spread(states["y"]))
-            return _floats(np.where(scale > 0, np.clip(products / scale, -1, 1), np.nan), counts)
+        words = states.view(np.uint64).reshape(len(states), self.kernel.state_words)
+        if len(self.types) == 2:
+            return _floats(moments.correlations(words), states["count"])
+        return _floats(moments.variances(words, self.ddof, self.root), states["count"])
 
     def _origins(self, states: Array) -> list[Column]:
         return [
