@@ -23,3 +23,8 @@ cdef extern from *:
     int64_t atomic_exchange "hf_exchange"(int64_t*, int64_t) nogil
     int64_t atomic_increment "hf_increment"(int64_t*) nogil
     bint atomic_replace "hf_replace"(int64_t*, int64_t old, int64_t value) nogil
+
+
+cdef inline int64_t tasks_for(int64_t n_items, int threads) noexcept nogil:
+    """Enough tasks to even out the threads' work, and none too small to be worth one."""
+    return max(min(n_items >> 14, 8 * threads), 1)

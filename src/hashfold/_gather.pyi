@@ -4,7 +4,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfold._store import Feed, Store
+from hashfold._store import Store
 
 def gather(
     store: Store,
@@ -16,4 +16,3 @@ def gather(
 def flatten(
     states: NDArray[Any], width: int, threads: int
 ) -> tuple[NDArray[Any], NDArray[Any]]: ...
-def find(store: Store, feed: Feed, threads: int) -> NDArray[Any]: ...

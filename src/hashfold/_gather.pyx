@@ -1,27 +1,18 @@
-"""Reads a store: its groups in first-seen order, and the place of given keys in that order."""
+"""Copies a store's groups out, in first-seen order."""
 
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF
-from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
-from libc.stdlib cimport calloc, free, malloc, realloc
+from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from hashfold._core cimport N_SHARDS, KeyTable, build_index, find_ids, find_in_shards
-from hashfold._crew cimport run_tasks
+from hashfold._core cimport N_SHARDS
+from hashfold._crew cimport run_tasks, tasks_for
+from hashfold._find cimport rank_groups
 from hashfold._kernels.kernel cimport Loops, Records
-from hashfold._keys cimport NO_FLAG, decode_keys, encode_keys
-from hashfold._native cimport BATCH, Cells, arena_clear, prefetch, share
-from hashfold._store cimport (
-    Feed,
-    Inputs,
-    Shape,
-    Shard,
-    Store,
-    Workspace,
-    close_workspace,
-    open_workspace,
-    reserve,
-)
+from hashfold._keys cimport NO_FLAG, decode_keys
+from hashfold._native cimport BATCH, allocate, prefetch, prefetch_at, share
+from hashfold._store cimport Shape, Shard, Store
 
 import numpy as np
 
@@ -31,9 +22,7 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_Empty(int n_dims, const cnp.npy_intp* shape, cnp.dtype dtype, int fortran)
 
 cdef enum:
-    TASK_ROWS = 1 << 14  # the least work that is worth a thread
-
-NO_ROOM = "out of memory for the result"
+    BLOCK = 16384
 
 cdef struct Target:
     char* data
@@ -51,41 +40,17 @@ cdef struct Gather:
     Target* targets  # key columns, then folds
     bint failed
 
-cdef struct Places:
-    int n
-    const uint8_t* shards  # NULL if the ids count up from ids[0] in one shard
-    uint32_t[BATCH] ids
+cdef struct Run:
+    # Adjacent groups of one shard.
+    const Shard* shard
+    size_t first_id, count
 
-
-cdef inline int64_t tasks_for(int64_t work, int threads) noexcept nogil:
-    return max(min(work // TASK_ROWS, 8 * threads), 1)
-
-
-cdef int rank_groups(Store store) except -1:
-    """Bring `store.ranks` up to date."""
-    cdef (uint32_t*)[N_SHARDS] cursors
-    cdef uint32_t* ranks
-    cdef size_t shard, rank, count
-    if store.shards == NULL or store.ranks != NULL and store.n_ranked == store.n_ordered:
-        return 0
-    if store.ranks == NULL:
-        store.ranks = <uint32_t**>calloc(N_SHARDS, sizeof(uint32_t*))
-        if store.ranks == NULL:
-            raise MemoryError(NO_ROOM)
-    for shard in range(N_SHARDS):
-        count = store.shards[shard].table.count
-        ranks = <uint32_t*>realloc(store.ranks[shard], (count + 1) * sizeof(uint32_t))
-        if ranks == NULL:
-            raise MemoryError(NO_ROOM)
-        store.ranks[shard], cursors[shard] = ranks, ranks + count
-        ranks[0] = 0
-    with nogil:
-        for rank in range(store.n_ordered, store.n_ranked, -1):
-            shard = store.order[rank - 1]
-            cursors[shard][0] = rank  # from 1, like an id
-            cursors[shard] -= 1
-    store.n_ranked = store.n_ordered
-    return 0
+cdef struct Block:
+    # Groups that are adjacent in the result. Reading them a shard at a time keeps to few pages.
+    int n, n_runs
+    Run[N_SHARDS] runs
+    bint is_mixed  # else the runs follow each other in the result
+    uint16_t[BLOCK] places  # of the runs' groups, within the block
 
 
 cdef inline uint32_t id_of_rank(const uint32_t* ranks, size_t count, size_t rank) noexcept nogil:
@@ -99,41 +64,84 @@ cdef inline uint32_t id_of_rank(const uint32_t* ranks, size_t count, size_t rank
     return low
 
 
-cdef void copy_entries(
-    const Gather* job, const Places* places, size_t offset, size_t words, uint64_t* out
+cdef inline void copy_run(
+    const uint64_t* entries, const uint16_t* places, size_t count, size_t words, uint64_t* out
 ) noexcept nogil:
-    cdef const Shard* shard = job.shards
-    cdef const uint64_t* entry
-    cdef size_t i, word
-    if places.shards == NULL:
-        entry = shard.table.keys + shard.capacity * offset + places.ids[0] * words
-        memcpy(out, entry, 8 * words * places.n)
-        return
-    for i in range(<size_t>places.n):
-        shard = job.shards + places.shards[i]
-        entry = shard.table.keys + shard.capacity * offset + places.ids[i] * words
-        prefetch(entry + words + 8)
-        out[i * words] = entry[0]
-        for word in range(1, words):
-            out[i * words + word] = entry[word]
+    cdef size_t i
+    for i in range(count):
+        memcpy(out + places[i] * words, entries + i * words, 8 * words)
 
 
-cdef bint settle(const Gather* job, const Places* places, int fold) noexcept nogil:
-    cdef const Loops* loops = job.shape.folds[fold]
-    cdef const Shard* shard = job.shards
-    cdef size_t id
+cdef inline uint64_t* entries_of(const Run* run, size_t offset, size_t words) noexcept nogil:
+    return run.shard.table.keys + run.shard.capacity * offset + run.first_id * words
+
+
+cdef void copy_entries(
+    const Block* block, size_t offset, size_t words, uint64_t* out
+) noexcept nogil:
+    cdef const uint64_t* entries
+    cdef size_t line, count, done = 0
     cdef int i
-    for i in range(places.n):
-        if places.shards == NULL:
-            id = places.ids[0] + i
+    for i in range(block.n_runs):
+        entries, count = entries_of(block.runs + i, offset, words), block.runs[i].count
+        if i + 4 < block.n_runs:
+            for line in range(min(block.runs[i + 4].count * words // 8 + 1, <size_t>16)):
+                prefetch_at(entries_of(block.runs + i + 4, offset, words), 8 * line)
+        if not block.is_mixed:
+            memcpy(out + done * words, entries, 8 * words * count)
+        elif words == 1:  # a constant size makes each copy one instruction
+            copy_run(entries, block.places + done, count, 1, out)
+        elif words == 2:
+            copy_run(entries, block.places + done, count, 2, out)
         else:
-            shard, id = job.shards + places.shards[i], places.ids[i]
-        if not loops.settle(
-            &loops.options,
-            shard.table.keys + shard.capacity * job.shape.offsets[fold] + id * loops.state_words,
-        ):
-            return False
+            copy_run(entries, block.places + done, count, words, out)
+        done += count
+
+
+cdef bint settle(const Block* block, const Loops* loops, size_t offset) noexcept nogil:
+    cdef size_t i, words = loops.state_words
+    cdef uint64_t* states
+    cdef int run
+    for run in range(block.n_runs):
+        states = entries_of(block.runs + run, offset, words)
+        for i in range(block.runs[run].count):
+            if not loops.settle(&loops.options, states + i * words):
+                return False
     return True
+
+
+cdef void plan_block(
+    const Gather* job, int64_t start, int64_t stop, uint32_t* latest_ids, Block* block
+) noexcept nogil:
+    cdef uint16_t[N_SHARDS] cursors
+    cdef const uint8_t* order
+    cdef size_t i, shard, rank, place = 0
+    block.n, block.is_mixed = min(stop - start, BLOCK), False
+    if job.chosen != NULL:
+        block.n = block.n_runs = min(block.n, N_SHARDS)
+        for i in range(<size_t>block.n):
+            rank = job.chosen[start + i]
+            block.runs[i] = Run(job.shards, rank + 1, 1)
+            if job.order != NULL:
+                shard = job.order[rank]
+                block.runs[i].shard += shard
+                block.runs[i].first_id = id_of_rank(
+                    job.ranks[shard], job.shards[shard].table.count, rank
+                )
+    elif job.order == NULL:
+        block.n_runs, block.runs[0] = 1, Run(job.shards, start + 1, block.n)
+    else:
+        block.n_runs, block.is_mixed, order = N_SHARDS, True, job.order + start
+        memset(cursors, 0, sizeof(cursors))
+        for i in range(<size_t>block.n):
+            cursors[order[i]] += 1
+        for shard in range(N_SHARDS):
+            block.runs[shard] = Run(job.shards + shard, latest_ids[shard] + 1, cursors[shard])
+            latest_ids[shard] += cursors[shard]
+            place, cursors[shard] = place + cursors[shard], place
+        for i in range(<size_t>block.n):
+            block.places[cursors[order[i]]] = i
+            cursors[order[i]] += 1
 
 
 cdef void count_shards(void* context, int64_t task) noexcept nogil:
@@ -146,53 +154,46 @@ cdef void count_shards(void* context, int64_t task) noexcept nogil:
         counts[job.order[rank]] += 1
 
 
+cdef void write_keys(const Gather* job, const uint64_t* keys, int64_t start, int n) noexcept nogil:
+    cdef const Target* target
+    cdef int column
+    for column in range(job.shape.packing.n_fields):
+        target = job.targets + column
+        decode_keys(
+            job.shape.packing.fields + column, keys, job.shape.key.width, n,
+            target.data + start * target.itemsize, target.itemsize,
+            NULL if target.missing == NULL else target.missing + start,
+        )
+
+
 cdef void gather_range(void* context, int64_t task) noexcept nogil:
     cdef Gather* job = <Gather*>context
     cdef const Shape* shape = job.shape
     cdef int64_t start = share(job.n_groups, task, job.n_tasks)
     cdef int64_t stop = share(job.n_groups, task + 1, job.n_tasks)
-    cdef int i, column, n_keys = shape.packing.n_fields * (shape.dense_size < 0)
-    cdef uint64_t* keys = <uint64_t*>malloc(8 * BATCH * shape.key.width)
-    cdef uint32_t* latest
-    cdef uint8_t[BATCH] shards
+    cdef int i, done, n_keys = shape.packing.n_fields * (shape.dense_size < 0)
+    cdef size_t width = shape.key.width
+    cdef uint64_t* keys = <uint64_t*>allocate(8 * min(stop - start, BLOCK) * width)
+    cdef uint32_t* latest_ids = NULL if job.first_ids == NULL else job.first_ids + task * N_SHARDS
     cdef const Target* target
-    cdef Places places
-    cdef size_t shard
+    cdef Block block
     cdef bint ok = keys != NULL
     while ok and start < stop:
-        places.n = min(stop - start, BATCH)
-        places.shards, places.ids[0] = NULL, start + 1
-        if job.chosen != NULL:
-            places.shards = shards
-            for i in range(places.n):
-                shards[i], places.ids[i] = 0, job.chosen[start + i] + 1
-                if job.order != NULL:
-                    shard = shards[i] = job.order[job.chosen[start + i]]
-                    places.ids[i] = id_of_rank(
-                        job.ranks[shard], job.shards[shard].table.count, job.chosen[start + i]
-                    )
-        elif job.order != NULL:
-            places.shards, latest = job.order + start, job.first_ids + task * N_SHARDS
-            for i in range(places.n):
-                latest[places.shards[i]] += 1
-                places.ids[i] = latest[places.shards[i]]
+        plan_block(job, start, stop, latest_ids, &block)
         if n_keys:
-            copy_entries(job, &places, 0, shape.key.width, keys)
-        for column in range(n_keys):
-            target = job.targets + column
-            decode_keys(
-                shape.packing.fields + column, keys, shape.key.width, places.n,
-                target.data + start * target.itemsize, target.itemsize,
-                NULL if target.missing == NULL else target.missing + start,
-            )
+            copy_entries(&block, 0, width, keys)
+            for i in range((block.n + BATCH - 1) // BATCH):
+                done = i * BATCH
+                write_keys(job, keys + done * width, start + done, min(block.n - done, BATCH))
         for i in range(shape.n_folds):
             target = job.targets + n_keys + i
-            ok = ok and (shape.folds[i].settle == NULL or settle(job, &places, i))
+            if shape.folds[i].settle != NULL:
+                ok = ok and settle(&block, shape.folds[i], shape.offsets[i])
             copy_entries(
-                job, &places, shape.offsets[i], shape.folds[i].state_words,
+                &block, shape.offsets[i], shape.folds[i].state_words,
                 <uint64_t*>(target.data + start * target.itemsize),
             )
-        start += places.n
+        start += block.n
     free(keys)
     if not ok:
         job.failed = True
@@ -233,7 +234,7 @@ def gather(
         if job.order != NULL:
             job.first_ids = <uint32_t*>calloc((job.n_tasks + 1) * N_SHARDS, sizeof(uint32_t))
         if job.targets == NULL or job.order != NULL and job.first_ids == NULL:
-            raise MemoryError(NO_ROOM)
+            raise MemoryError("out of memory for the result")
         for i in range(n_keys):
             data, flags = new_target(job.targets + i, job.n_groups, key_dtypes[i]), None
             if store.shape.packing.fields[i].flag_word != NO_FLAG:
@@ -252,7 +253,7 @@ def gather(
         free(job.targets)
         free(job.first_ids)
     if job.failed:
-        raise MemoryError(NO_ROOM)
+        raise MemoryError("out of memory for the result")
     return keys, states
 
 
@@ -290,78 +291,3 @@ def flatten(cnp.ndarray states, size_t width, int threads):
     with nogil:
         run_tasks(flatten_range, &job, job.n_tasks, threads)
     return offsets, words
-
-
-cdef struct Find:
-    const Shape* shape
-    const Inputs* inputs
-    (KeyTable*)[N_SHARDS] tables
-    uint32_t** ranks  # NULL if there is one table
-    int64_t* codes
-    int64_t n_rows, n_tasks
-    bint failed
-
-
-cdef void index_shard(void* context, int64_t shard) noexcept nogil:
-    if not build_index((<Find*>context).tables[shard], 0):
-        (<Find*>context).failed = True
-
-
-cdef void find_range(void* context, int64_t task) noexcept nogil:
-    cdef Find* job = <Find*>context
-    cdef int64_t start = share(job.n_rows, task, job.n_tasks)
-    cdef int64_t stop = share(job.n_rows, task + 1, job.n_tasks)
-    cdef int64_t* codes
-    cdef uint32_t[BATCH] ids
-    cdef uint8_t[BATCH] shards, misfits
-    cdef Workspace space
-    cdef Cells keys
-    cdef int i, n
-    if not open_workspace(job.shape, job.inputs, &space):
-        job.failed = True
-        return
-    while start < stop:
-        n, codes = min(stop - start, BATCH), job.codes + start
-        memset(misfits, 0, n)
-        encode_keys(
-            &job.shape.packing, job.inputs.keys, start, n, space.key_words, &space.arena, &keys,
-            misfits,
-        )
-        if job.ranks == NULL:
-            find_ids(job.tables[0], &keys, n, ids, False)
-        else:
-            find_in_shards(<const KeyTable**>job.tables, &keys, n, shards, ids)
-            for i in range(n):
-                ids[i] = job.ranks[shards[i]][ids[i]]
-        for i in range(n):
-            codes[i] = <int64_t>(ids[i] & <uint32_t>misfits[i] - 1) - 1
-        arena_clear(&space.arena)
-        start += n
-    if space.arena.failed:
-        job.failed = True
-    close_workspace(&space)
-
-
-def find(Store store, Feed feed, int threads):
-    """Each row's group number, or -1."""
-    cdef cnp.ndarray codes = np.empty(feed.n_rows, np.int64)
-    cdef Find job
-    cdef int shard, n_tables = 1 if store.shards == NULL else N_SHARDS
-    cdef size_t unindexed = 0
-    rank_groups(store)
-    job.shape, job.inputs, job.ranks, job.failed = &store.shape, &feed.inputs, store.ranks, False
-    job.codes, job.n_rows = <int64_t*>codes.data, feed.n_rows
-    job.n_tasks = tasks_for(feed.n_rows, threads)
-    for shard in range(n_tables):
-        job.tables[shard] = &store.head.table if n_tables == 1 else &store.shards[shard].table
-        unindexed += job.tables[shard].count - job.tables[shard].indexed
-        unindexed += job.tables[shard].slots == NULL
-    job.failed = not reserve(&store.shape, &store.head, 0)
-    with nogil:
-        if unindexed:
-            run_tasks(index_shard, &job, n_tables, threads if unindexed > TASK_ROWS else 1)
-        if not job.failed:
-            run_tasks(find_range, &job, job.n_tasks, threads)
-    if job.failed:
-        raise MemoryError(NO_ROOM)
-    return codes

@@ -149,7 +149,9 @@ cdef inline bint put_stand_ins(
     return not clash or misfits != NULL
 
 
-cdef inline void place_texts(const Cells* cells, int n, uint64_t* words, size_t width) noexcept nogil:
+cdef inline void place_texts(
+    const Cells* cells, int n, uint64_t* words, size_t width
+) noexcept nogil:
     cdef const uint64_t* values = cells.values
     cdef const uint8_t* missing = cells.missing
     cdef uint64_t keep

@@ -28,6 +28,7 @@ from hashfold._store cimport (
     close_workspace,
     fold_rows,
     group_rows,
+    keys_of,
     merge_groups,
     open_shard,
     open_workspace,
@@ -139,7 +140,7 @@ cdef void check_lane(void* context, int64_t index) noexcept nogil:
 
 cdef bint add_keys(const Shape* shape, Shard* target, Lane* lane) noexcept nogil:
     cdef const Shard* shard = lane.shard
-    cdef size_t done = lane.n_merged, count = shard.table.count, width = shape.key.width
+    cdef size_t done = lane.n_merged, count = shard.table.count
     cdef uint32_t* ids = <uint32_t*>realloc(lane.merged_ids, (count + 1) * sizeof(uint32_t))
     cdef Cells keys
     cdef int i, n
@@ -152,7 +153,7 @@ cdef bint add_keys(const Shape* shape, Shard* target, Lane* lane) noexcept nogil
             for i in range(n):
                 ids[done + i] = done + i + 1
         else:
-            keys = Cells(shard.table.keys + (done + 1) * width, width, NULL, 0, shape.key.n_texts, 0)
+            keys = keys_of(shape, shard, done + 1)
             if group_rows(shape, target, &keys, n, ids + done) != DONE:
                 return False
         lane.n_merged = done = done + n

@@ -26,6 +26,7 @@ from hashfold._store cimport (
     Workspace,
     close_shard,
     close_workspace,
+    keys_of,
     merge_groups,
     move_shard,
     open_shard,
@@ -37,21 +38,21 @@ from hashfold._store cimport (
 cdef enum:
     MAX_PIECES = 512
 
-NO_ROOM = "out of memory for the table"
+cdef str NO_ROOM = "out of memory for the table"
 
 
 cdef bint deal_groups(
     const Shape* shape, const Shard* head, Shard* shards, uint8_t* order
 ) noexcept nogil:
     """Copy each group of the head to its shard. Texts and records stay in the head's heap."""
-    cdef size_t i, id, part, start, words, count = head.table.count, width = shape.key.width
+    cdef size_t i, id, part, start, words, count = head.table.count
     cdef size_t[N_SHARDS] counts
     cdef Shard* shard
     cdef Cells keys
     memset(counts, 0, sizeof(counts))
     i = 0
     while i < count:
-        keys = Cells(head.table.keys + (i + 1) * width, width, NULL, 0, shape.key.n_texts, 0)
+        keys = keys_of(shape, head, i + 1)
         choose_shards(&shape.key, &keys, min(count - i, <size_t>BATCH), order + i)
         i += BATCH
     for i in range(count):
@@ -112,8 +113,9 @@ cdef class Rounds:
     cdef Piece* pieces
     cdef int n_pieces, threads
     cdef bint use_hot, points_to_input
-    cdef readonly int n_buffers
-    cdef readonly int64_t buffer_rows, n_waiting
+    cdef int n_buffers
+    cdef int64_t buffer_rows
+    cdef readonly int64_t n_waiting
     cdef object signature
 
     def __cinit__(self, Store store, Feed feed, int n_buffers, size_t buffer_rows, int threads):
@@ -239,8 +241,7 @@ cdef class Rounds:
         cdef int i, first = 0
         if self.n_pieces == 0:
             return 0
-        # A buffer has one set of hot states, so with them it must hold one stretch of rows.
-        if self.n_pieces >= MAX_PIECES or self.use_hot and n_pieces > 1:
+        if self.n_pieces >= MAX_PIECES:
             return -1
         if n_pieces == 1:
             first = self.pieces[self.n_pieces - 1].buffer - self.buffers
@@ -252,11 +253,17 @@ cdef class Rounds:
                 return -1
         return first
 
-    def scatter(self, Feed feed, int64_t start, int64_t stop, int n_pieces, bint may_wait):
+    def scatter(
+        self, Feed feed, int64_t start, int64_t stop, int n_pieces, bint may_wait, bint commutes
+    ):
         """Take in a prefix of the rows `start` to `stop`. Returns `(where it ends, Outcome)`."""
         n_pieces = min(n_pieces, self.n_buffers)
-        if self.use_hot and self.n_pieces and may_wait:
-            n_pieces = 1
+        if self.use_hot and self.n_pieces and not commutes:
+            # A buffer has one set of hot states, which must then stand for one stretch of rows.
+            if may_wait:
+                n_pieces = 1
+            else:
+                self.drain(feed.n_rows - start)
         stop = min(stop, start + n_pieces * self.buffer_rows)
         may_wait &= not self.points_to_input
         cdef int i, first = self.first_buffer(stop - start, n_pieces)

@@ -92,7 +92,7 @@ cdef inline void spread(
 cdef void carry_texts(
     uint64_t** records, const uint8_t* shards, int n, size_t offset, Buffer* buffer
 ) noexcept nogil:
-    """Copy long texts along with their records: the input may be gone, and is far from the cache."""
+    """Copy long texts along with their records: the input may go, and is far from the cache."""
     cdef uint64_t* cell
     cdef Chain* block
     cdef size_t words

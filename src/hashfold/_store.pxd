@@ -54,7 +54,7 @@ cdef class Feed:
     cdef Inputs inputs
     cdef readonly int64_t n_rows
     cdef readonly size_t row_words
-    cdef readonly object wires
+    cdef object wires
     cdef readonly list keys, values
 
 cdef class Store:
@@ -100,3 +100,8 @@ cdef inline uint64_t* state_of(
     return (
         shard.table.keys + shard.capacity * shape.offsets[fold] + id * shape.folds[fold].state_words
     )
+
+
+cdef inline Cells keys_of(const Shape* shape, const Shard* shard, size_t first_id) noexcept nogil:
+    cdef size_t width = shape.key.width
+    return Cells(shard.table.keys + first_id * width, width, NULL, 0, shape.key.n_texts > 0, 0)

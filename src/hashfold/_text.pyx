@@ -56,16 +56,18 @@ cdef struct Packing:
 
 cdef inline void pack_row(Packing* job, int64_t row) noexcept nogil:
     cdef const uint64_t* cell = job.cells + 2 * row
-    cdef npy_packed_static_string* item = <npy_packed_static_string*>(job.items + row * job.itemsize)
-    if NpyString_pack(job.allocator, item, text_bytes(cell), text_size(cell)):
+    cdef void* item = job.items + row * job.itemsize
+    if NpyString_pack(
+        job.allocator, <npy_packed_static_string*>item, text_bytes(cell), text_size(cell)
+    ):
         job.failed = True
 
 
 cdef void pack_short_texts(void* context, int64_t task) noexcept nogil:
     """These lie in their items (NEP 55) and leave the allocator alone, so threads can share it."""
     cdef Packing* job = <Packing*>context
-    cdef int64_t row
-    for row in range(share(job.n_rows, task, job.n_tasks), share(job.n_rows, task + 1, job.n_tasks)):
+    cdef int64_t row, stop = share(job.n_rows, task + 1, job.n_tasks)
+    for row in range(share(job.n_rows, task, job.n_tasks), stop):
         if not is_long(job.cells + 2 * row):
             pack_row(job, row)
         elif not job.has_long:

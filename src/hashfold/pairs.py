@@ -24,8 +24,8 @@ from hashfold.folds.inputs import COLLECTIONS
 from hashfold.folds.objects import ObjectFold, ObjectStates
 from hashfold.table import Table
 
-_IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, np.datetime64)
-_IMMUTABLE += (datetime.date, datetime.time, datetime.timedelta, type(None))  # type: ignore[assignment]
+_TIMES = (np.datetime64, datetime.date, datetime.time, datetime.timedelta)
+_IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, type(None), *_TIMES)
 
 
 @dataclass(frozen=True)

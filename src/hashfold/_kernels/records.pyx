@@ -317,6 +317,7 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
     cdef uint64_t[4] record
     cdef size_t i
     cdef Records* state
+    cdef size_t last_kept = (options.k - 1) * options.record_words
     cdef bint is_narrow = options.record_words == 1
     record[0] = record[1] = record[2] = record[3] = 0
     for i in range(<size_t>rows.n):
@@ -339,7 +340,7 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
         elif Rule is Top:
             state = <Records*>states + ids[i]
             if state.count >= options.k and surely_loses(
-                &options, a.values[i * a.stride], state.words[(options.k - 1) * options.record_words]
+                &options, a.values[i * a.stride], state.words[last_kept]
             ):
                 continue
         copy_record(record, a.values + i * a.stride, a_words)

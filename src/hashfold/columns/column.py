@@ -113,7 +113,7 @@ class Column:
         type = self.type
         is_whole = self.missing is None and self.blank is NO_BLANK and not type.boxed
         if is_whole and getattr(self.data, "dtype", None) is type.dtype and type.kind not in "TS":
-            return self.data  # type: ignore[no-any-return]
+            return self.data
         column = self.load()
         data, missing = column.data, column.missing
         if missing is not None and not missing.any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from hashfold import _gather, _partition
+from hashfold import _find, _gather, _partition
 from hashfold._keys import Layout, text_load
 from hashfold._lanes import Lanes
 from hashfold._source import Blank, Source, array_source
@@ -117,14 +117,15 @@ class Driver:
         # Equal rounds: a short last one would cost nearly as much as a full one.
         stop = start + _divide_up(n_rows, _divide_up(n_rows, rounds.capacity))
         may_wait = is_stream and 2 * n_rows <= rounds.capacity
-        return rounds.scatter(feed, start, stop, threads_for(stop - start, self.threads), may_wait)
+        n_pieces = threads_for(stop - start, self.threads)
+        return rounds.scatter(feed, start, stop, n_pieces, may_wait, self.plan.commutes)
 
     def _round_rows(self, feed: Feed, n_rows: int, is_stream: bool) -> int:
         """A round should hold many rows for each group, but scratch must not outgrow the table."""
         n_groups = self.store.n_groups
         table_bytes = n_groups * (8 * self.store.group_words + self.text_bytes)
         row_bytes = 8 * feed.row_words + 2 + self.text_bytes
-        wanted = max(n_rows, TUNING.least_round_rows, 16 * n_groups) if is_stream else n_rows
+        wanted = max(8 * n_rows, 4 * n_groups) if is_stream else n_rows
         return max(min(wanted, (TUNING.scratch_bytes + table_bytes) // row_bytes), 1)
 
     @property
@@ -170,4 +171,4 @@ class Driver:
     def find(self, keys: list[Source]) -> Array:
         self.settle()
         threads = threads_for(max(keys[0].length, self.store.n_groups), self.threads)
-        return _gather.find(self.store, Feed(keys, [], ()), threads)
+        return _find.find(self.store, Feed(keys, [], ()), threads)

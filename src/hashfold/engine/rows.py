@@ -140,7 +140,7 @@ def plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:
     plan = settings.plans.get(dtypes, False)
     if plan is False:
         plan = settings.plans[dtypes] = _plain_plan(settings, keys, values)
-    return plan  # type: ignore[no-any-return]
+    return plan
 
 
 def _plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:

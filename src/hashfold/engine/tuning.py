@@ -27,7 +27,6 @@ class Tuning:
     hot_keys: int = 8192
     scratch_bytes: int = 36 << 20
     """For the records of a radix round, beyond what the table's size allows."""
-    least_round_rows: int = 1 << 19
     host_rows: int = 65_536
     """The most rows that go to a Python or ufunc fold at a time."""
     buffered_pairs: int = 16_384
@@ -40,7 +39,7 @@ TUNING = Tuning()
 def lowered() -> Iterator[None]:
     """For tests: thresholds that a few hundred rows cross."""
     usual = vars(TUNING).copy()
-    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 256, 64, 8, 8192, 128, 97, 61)))
+    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 256, 64, 8, 8192, 97, 61)))
     try:
         yield
     finally:
