@@ -11,6 +11,7 @@ cdef struct KeyShape:
     int n_texts  # text cells, which come first
     uint64_t seed
     size_t sparse_slots  # an index smaller than this is kept nearly empty
+    size_t direct_size  # if not 0, every key is below it, and needs no hash to find its slot
 
 cdef struct KeyTable:
     # Ids count from 1, in first-seen order. Id 0 means "no group".
@@ -20,7 +21,7 @@ cdef struct KeyTable:
     size_t mask
     uint32_t count
     uint32_t indexed  # keys up to this id are in `slots`
-    size_t direct_size  # if not 0, every key is below it and is its own slot
+    int known_bits  # of a direct key: in a shard, the others determine its lowest 8
     bint ascending  # each key so far was new or the latest, so no index has been needed
 
 cdef bint in_runs(const Cells* keys, int width, int n) noexcept nogil

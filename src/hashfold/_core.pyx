@@ -308,11 +308,11 @@ cdef void probe_directly(
 ) noexcept nogil:
     cdef const uint64_t* words = keys.values
     cdef uint32_t* slots = table.slots
-    cdef size_t i, stride = keys.stride
+    cdef size_t i, stride = keys.stride, shift = table.known_bits
     cdef uint32_t least = 1, count = table.count
     cdef uint64_t key
     for i in range(<size_t>n):
-        ids[i] = slots[words[i * stride]]
+        ids[i] = slots[words[i * stride] >> shift]
     for i in range(<size_t>n):
         least = min(least, ids[i])
     if least or not add:
@@ -320,11 +320,11 @@ cdef void probe_directly(
     for i in range(<size_t>n):
         if ids[i] == 0:
             key = words[i * stride]
-            if slots[key] == 0:
+            if slots[key >> shift] == 0:
                 count += 1
-                slots[key] = count
+                slots[key >> shift] = count
                 table.keys[count] = key
-            ids[i] = slots[key]
+            ids[i] = slots[key >> shift]
     table.count = table.indexed = count
 
 
@@ -340,7 +340,9 @@ cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogi
     cdef Request request
     cdef Cells keys
     cdef int n
-    wanted = table.direct_size or max(wanted, 2 * n_keys, least)
+    wanted = max(wanted, 2 * n_keys, least)
+    if table.shape.direct_size:
+        wanted = table.shape.direct_size >> table.known_bits
     if table.slots == NULL or table.mask + 1 < wanted:
         if table.slots != NULL and wanted < table.shape.sparse_slots // 2:
             wanted *= 2  # a small table doubles twice at a time
@@ -353,9 +355,9 @@ cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogi
         memset(table.slots, 0, n_slots * sizeof(uint32_t))
         table.mask = n_slots - 1
     while table.indexed < table.count:
-        if table.direct_size:
+        if table.shape.direct_size:
             table.indexed += 1
-            table.slots[table.keys[table.indexed]] = table.indexed
+            table.slots[table.keys[table.indexed] >> table.known_bits] = table.indexed
             continue
         n = min(table.count - table.indexed, <uint32_t>BATCH)
         keys.stride = table.shape.width
@@ -384,7 +386,7 @@ cdef bint assign_ids(
         table.ascending = False
     if not grow_index(table, table.count, table.count + 4 * <size_t>n):
         return False
-    if table.direct_size:
+    if table.shape.direct_size:
         probe_directly(table, keys, n, ids, True)
     else:
         dispatch(&request, keys, n)
@@ -401,7 +403,7 @@ cdef void find_ids(
     cdef Request request = Request(FIND, table.shape, <KeyTable*>table, NULL, ids, NULL, NULL)
     if at_home:
         request.action = FIND_AT_HOME
-    if table.direct_size:
+    if table.shape.direct_size:
         probe_directly(<KeyTable*>table, keys, n, ids, False)
     else:
         dispatch(&request, keys, n)
@@ -411,7 +413,15 @@ cdef void choose_shards(
     const KeyShape* shape, const Cells* keys, int n, uint8_t* shards
 ) noexcept nogil:
     cdef Request request = Request(CHOOSE_SHARDS, shape, NULL, NULL, NULL, shards, NULL)
-    dispatch(&request, keys, n)
+    cdef const uint64_t* words = keys.values
+    cdef uint32_t key
+    cdef int i
+    if not shape.direct_size:
+        dispatch(&request, keys, n)
+        return
+    for i in range(n):  # the higher bits are mixed in, or evenly spaced keys would share a shard
+        key = words[i]
+        shards[i] = key + ((key >> 8) * 0x9E3779B1U >> 24)
 
 
 cdef void find_in_shards(
@@ -419,4 +429,10 @@ cdef void find_in_shards(
 ) noexcept nogil:
     """Give each key its shard, and its id there or 0. Every index must be built."""
     cdef Request request = Request(FIND_IN_SHARDS, tables[0].shape, NULL, tables, ids, shards, NULL)
-    dispatch(&request, keys, n)
+    cdef int i
+    if not request.shape.direct_size:
+        dispatch(&request, keys, n)
+        return
+    choose_shards(request.shape, keys, n, shards)
+    for i in range(n):
+        ids[i] = tables[shards[i]].slots[keys.values[i] >> 8]

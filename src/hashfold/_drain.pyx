@@ -12,11 +12,8 @@ from hashfold._core cimport N_SHARDS, build_index, drop_index
 from hashfold._crew cimport run_tasks
 from hashfold._native cimport BATCH, Cells, allocate, prefetch, prefetch_at
 from hashfold._scatter cimport Chain
-from hashfold._store cimport DONE, Shape, Shard, fold_rows, group_rows, move_shard
+from hashfold._store cimport DONE, GROUP_LIMIT, Shape, Shard, fold_rows, group_rows, move_shard
 
-from hashfold._store import MAX_GROUPS
-
-cdef size_t max_groups = MAX_GROUPS
 
 cdef struct Drain:
     const Shape* shape
@@ -205,7 +202,7 @@ cdef bint drain_pieces(
         for shard in range(N_SHARDS):
             rank += piece.n_opened[shard]
         piece.total_opened = rank - piece.first_rank
-    job.order = NULL if rank > max_groups else <uint8_t*>realloc(store.order, rank + 1)
+    job.order = NULL if rank > GROUP_LIMIT else <uint8_t*>realloc(store.order, rank + 1)
     if job.order == NULL:
         return False
     store.order, store.n_ordered = job.order, rank

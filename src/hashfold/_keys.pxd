@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
 from hashfold._native cimport Arena, Cells
-from hashfold._source cimport Reader
+from hashfold._reader cimport Reader
 
 
 cpdef enum:

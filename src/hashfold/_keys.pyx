@@ -5,7 +5,8 @@ from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
 from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, is_long, text_size
-from hashfold._source cimport TEXT_CELLS, Source, read_cells
+from hashfold._reader cimport TEXT_CELLS, read_cells
+from hashfold._source cimport Source
 
 cdef uint64_t stand_in = 0xFFF59C3A7E1DB647ULL  # as a float, a NaN that is not the canonical one
 

@@ -110,8 +110,7 @@ cdef void run_lane(void* context, int64_t index) noexcept nogil:
     cdef Lane* lane = round.lanes + index
     cdef Workspace space
     cdef int later
-    cdef size_t direct_size = round.lanes.shard.table.direct_size
-    if lane.shard == NULL and open_shard(round.shape, &lane.own, direct_size):
+    if lane.shard == NULL and open_shard(round.shape, &lane.own):
         lane.shard = &lane.own
     lane.outcome = NO_MEMORY
     if lane.shard != NULL and open_workspace(round.shape, round.inputs, &space):

@@ -186,7 +186,7 @@ cpdef own(value):
 cdef class Accumulator:
     """A fold over Python objects, and its state for each group: None until it has a value."""
 
-    cdef readonly list states
+    cdef list states
     cdef object start, step
     cdef bint keeps_missing
 

@@ -14,7 +14,7 @@ from hashfold._drain cimport drain_pieces
 from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, Cells, allocate, arena_clear, arena_rewind, share
 from hashfold._scatter cimport Buffer, Piece, RecordShape, Scatter, scatter_piece
-from hashfold._source cimport LISTS
+from hashfold._reader cimport LISTS
 from hashfold._store cimport (
     DONE,
     NO_MEMORY,
@@ -58,9 +58,9 @@ cdef bint deal_groups(
     for i in range(count):
         counts[order[i]] += 1
     for i in range(N_SHARDS):
-        if not (open_shard(shape, shards + i, 0) and reserve(shape, shards + i, counts[i])):
+        if not (open_shard(shape, shards + i) and reserve(shape, shards + i, counts[i])):
             return False
-        shards[i].table.ascending = False
+        shards[i].table.ascending, shards[i].table.known_bits = False, 8
     for i in range(count):
         shard = shards + order[i]
         shard.table.count += 1

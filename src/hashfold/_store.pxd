@@ -4,8 +4,11 @@ from hashfold._core cimport KeyShape, KeyTable
 from hashfold._kernels.kernel cimport Heap, Loops
 from hashfold._keys cimport Layout, Packing
 from hashfold._native cimport Arena, Cells
-from hashfold._source cimport Reader
+from hashfold._reader cimport Reader
 
+
+cdef extern from *:
+    const size_t GROUP_LIMIT "((size_t)4000000000U)"  # ids and ranks take 32 bits
 
 cpdef enum Outcome:
     # Why a round ended.
@@ -72,7 +75,7 @@ cdef class Store:
     cdef public int64_t rows
     cdef size_t count(self) noexcept nogil
 
-cdef bint open_shard(const Shape* shape, Shard* shard, size_t direct_size) noexcept nogil
+cdef bint open_shard(const Shape* shape, Shard* shard) noexcept nogil
 cdef void close_shard(Shard* shard) noexcept nogil
 cdef void move_shard(
     const Shape* shape, Shard* shard, uint64_t* memory, size_t capacity, bint borrowed

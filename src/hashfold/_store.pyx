@@ -6,21 +6,20 @@ from libc.string cimport memcpy, memset
 from hashfold._core cimport N_SHARDS, assign_ids, drop_index
 from hashfold._kernels.kernel cimport Kernel, Rows
 from hashfold._native cimport BATCH, allocate, arena_clear, mix
-from hashfold._source cimport Source, read_cells
+from hashfold._reader cimport read_cells
+from hashfold._source cimport Source
 
 import os
 
-cdef size_t max_groups = 4_000_000_000  # ids and ranks take 32 bits
-MAX_GROUPS = max_groups
+MAX_GROUPS = GROUP_LIMIT
 
 cdef uint64_t next_seed = int.from_bytes(os.urandom(8), "little")
 cdef uint64_t no_value = 0
 
 
-cdef bint open_shard(const Shape* shape, Shard* shard, size_t direct_size) noexcept nogil:
+cdef bint open_shard(const Shape* shape, Shard* shard) noexcept nogil:
     memset(shard, 0, sizeof(Shard))
     shard.table.shape = &shape.key
-    shard.table.direct_size = direct_size
     shard.table.ascending = True
     if shape.dense_size >= 0:
         if not reserve(shape, shard, shape.dense_size):
@@ -62,7 +61,7 @@ cdef void move_shard(
 cdef bint reserve(const Shape* shape, Shard* shard, size_t n_groups) noexcept nogil:
     if n_groups < shard.capacity:
         return True
-    if n_groups > max_groups:
+    if n_groups > GROUP_LIMIT:
         return False
     cdef size_t capacity = max(n_groups + 1, 2 * shard.capacity + 8)
     cdef uint64_t* memory = <uint64_t*>allocate(8 * capacity * shape.offsets[shape.n_folds])
@@ -239,7 +238,7 @@ cdef class Store:
         next_seed += 1
         shape.key = KeyShape(
             layout.packing.width, layout.n_texts, mix(next_seed, 0xD6E8FEB86659FD93ULL),
-            sparse_slots,
+            sparse_slots, layout.direct_size,
         )
         shape.packing, shape.n_folds, shape.dense_size = layout.packing, n_folds, dense_size
         shape.offsets = <size_t*>calloc(n_folds + 1, sizeof(size_t) + sizeof(Loops*))
@@ -250,7 +249,7 @@ cdef class Store:
         for fold in range(n_folds):
             shape.folds[fold] = &(<Kernel?>kernels[fold]).loops
             shape.offsets[fold + 1] = shape.offsets[fold] + shape.folds[fold].state_words
-        if not open_shard(shape, &self.head, layout.direct_size):
+        if not open_shard(shape, &self.head):
             raise MemoryError(f"out of memory for {dense_size} groups")
 
     def __dealloc__(self):

@@ -18,12 +18,12 @@ from hashfold._native cimport (
     text_bytes,
     text_size,
 )
-from hashfold._source cimport (
-    Memory,
+from hashfold._reader cimport (
     NpyString_acquire_allocator,
     NpyString_pack,
     NpyString_release_allocator,
 )
+from hashfold._source cimport Memory
 
 import numpy as np
 

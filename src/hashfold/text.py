@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from hashfold._source import Format, Source
+from hashfold._reader import Format
+from hashfold._source import Source
 from hashfold._words import utf8_of, word_views
 from hashfold.columns.column import Column
 from hashfold.columns.python import read_objects

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import nanoarrow as na
 import numpy as np
 
-from hashfold._source import Format, Source
+from hashfold._reader import Format
+from hashfold._source import Source
 from hashfold.columns.cast import with_usual_unit
 from hashfold.columns.column import Array, Column, Flags, concatenate, object_array, objects, vacant
 from hashfold.columns.nested import (

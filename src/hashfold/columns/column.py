@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hashfold import _keys, _take, _text
-from hashfold._source import Blank, Format, Source, array_source
+from hashfold._reader import Blank, Format
+from hashfold._source import Source, array_source
 from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
 
 Array = NDArray[Any]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from hashfold._source import Blank
+from hashfold._reader import Blank
 from hashfold.columns.cast import with_usual_unit
 from hashfold.columns.column import Column, object_array
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, ordered, scalars

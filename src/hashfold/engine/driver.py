@@ -7,7 +7,8 @@ import numpy as np
 from hashfold import _find, _gather, _partition
 from hashfold._keys import Layout, text_load
 from hashfold._lanes import Lanes
-from hashfold._source import Blank, Source, array_source
+from hashfold._reader import Blank
+from hashfold._source import Source, array_source
 from hashfold._store import Feed, Outcome, Store
 from hashfold.columns.column import Array, Flags
 from hashfold.engine.layout import full_extent, make_layout, sample_extent

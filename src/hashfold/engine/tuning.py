@@ -20,7 +20,7 @@ class Tuning:
     """What one thread's table may take before the table is sharded; by default, the L2 cache."""
     shard_rows: int = 65_536
     """The fewest rows left that repay the cost of sharding."""
-    direct_slots: int = 1 << 20
+    direct_slots: int = 1 << 21
     """The largest range of keys that is indexed directly."""
     sparse_slots: int = 1 << 17
     """An index smaller than this is kept at a load of 1/8."""
@@ -39,7 +39,7 @@ TUNING = Tuning()
 def lowered() -> Iterator[None]:
     """For tests: thresholds that a few hundred rows cross."""
     usual = vars(TUNING).copy()
-    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 256, 64, 8, 8192, 97, 61)))
+    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 4096, 64, 8, 8192, 97, 61)))
     try:
         yield
     finally:

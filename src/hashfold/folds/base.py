@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from hashfold._kernels.kernel import Kernel
-from hashfold._source import Blank, Source, array_source
+from hashfold._reader import Blank
+from hashfold._source import Source, array_source
 from hashfold.columns.column import Array, Column
 from hashfold.columns.nested import AnyColumn, Lists, scalars
 from hashfold.columns.types import CELL_KINDS, INT, OBJECT, ColumnType

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from hashfold._objects import is_nan
-from hashfold._source import Blank
+from hashfold._reader import Blank
 from hashfold.columns.cast import cast, try_cast
 from hashfold.columns.column import Column, objects
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, offsets_of, scalars

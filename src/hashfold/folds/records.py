@@ -10,9 +10,10 @@ import numpy as np
 
 from hashfold import _text
 from hashfold._gather import flatten
-from hashfold._kernels import order, picks, records
+from hashfold._kernels import order, picks, records, sets
 from hashfold._objects import canonical
-from hashfold._source import Format, Source
+from hashfold._reader import Format
+from hashfold._source import Source
 from hashfold.columns.cast import cast
 from hashfold.columns.column import Array, Column, Flags, from_words
 from hashfold.columns.nested import Lists, take_spans
@@ -124,7 +125,7 @@ class Intersection(RecordFold):
 
     def __init__(self, types: Types) -> None:
         super().__init__(types)
-        self.kernel = records.common(cell_kinds(types))
+        self.kernel = sets.common(cell_kinds(types))
 
     def from_lists(self, lists: Lists) -> Records:
         elements = lists.elements.load()

@@ -1,0 +1,3 @@
+from hashfold._kernels.kernel import Kernel
+
+def common(kind: str) -> Kernel: ...

@@ -1,0 +1,396 @@
+"""Reads any column in place, a batch at a time, as cells: 64-bit numbers or two-word texts."""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, ldexp
+from libc.stdint cimport int8_t, int16_t, int32_t, uint16_t, uint32_t
+from libc.string cimport memcpy, memset
+
+from hashfold._native cimport (
+    BATCH,
+    SHORT_TEXT,
+    SIGN,
+    arena_take,
+    as_float,
+    as_word,
+    keep_text,
+    make_short_texts,
+    make_text,
+    prefetch_far,
+)
+
+cnp.import_array()
+
+cdef struct Half:
+    uint16_t bits
+cdef struct Boolean:
+    uint8_t byte
+
+ctypedef fused Number:
+    int8_t
+    int16_t
+    int32_t
+    uint8_t
+    uint16_t
+    uint32_t
+    uint64_t
+    float
+    Half
+    Boolean
+
+ctypedef fused Offset:
+    int32_t
+    int64_t
+
+
+cdef inline uint64_t widen(Number value) noexcept nogil:
+    cdef int exponent, fraction
+    cdef double size
+    if Number is Half:
+        exponent, fraction = value.bits >> 10 & 31, value.bits & 1023
+        if exponent == 31:
+            size = NAN if fraction else INFINITY
+        else:
+            size = ldexp(fraction + 1024 * (exponent > 0), max(exponent, 1) - 25)
+        return as_word(-size if value.bits >> 15 else size)
+    elif Number is Boolean:
+        return value.byte != 0
+    elif Number is float:
+        return as_word(value)
+    else:
+        return <uint64_t><int64_t>value
+
+
+cdef void widen_all(
+    Number* kind, const char* data, Py_ssize_t stride, int n, uint64_t* words
+) noexcept nogil:
+    cdef Number value
+    cdef Py_ssize_t i
+    if stride == sizeof(Number):  # a constant stride lets the compiler use vectors
+        for i in range(n):
+            memcpy(&value, data + i * sizeof(Number), sizeof(Number))
+            words[i] = widen(value)
+    else:
+        for i in range(n):
+            memcpy(&value, data + i * stride, sizeof(Number))
+            words[i] = widen(value)
+
+
+cdef void read_numbers(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words
+) noexcept nogil:
+    cdef char[BATCH * 8] native
+    cdef Py_ssize_t i, j, size = reader.itemsize
+    if reader.swapped:
+        for i in range(n):
+            for j in range(size):
+                native[i * size + j] = data[i * stride + size - 1 - j]
+        data, stride = native, size
+    if size == 8:
+        widen_all(<uint64_t*>NULL, data, stride, n, words)
+    elif reader.format == BOOL:
+        widen_all(<Boolean*>NULL, data, stride, n, words)
+    elif reader.format == FLOAT and size == 4:
+        widen_all(<float*>NULL, data, stride, n, words)
+    elif reader.format == FLOAT:
+        widen_all(<Half*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED and size == 4:
+        widen_all(<int32_t*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED and size == 2:
+        widen_all(<int16_t*>NULL, data, stride, n, words)
+    elif reader.format == SIGNED:
+        widen_all(<int8_t*>NULL, data, stride, n, words)
+    elif size == 4:
+        widen_all(<uint32_t*>NULL, data, stride, n, words)
+    elif size == 2:
+        widen_all(<uint16_t*>NULL, data, stride, n, words)
+    else:
+        widen_all(<uint8_t*>NULL, data, stride, n, words)
+
+
+cdef inline bint bit_at(const uint8_t* bits, int64_t index) noexcept nogil:
+    return bits[index >> 3] >> (index & 7) & 1
+
+
+cdef void spread_bits(
+    const uint8_t* bits, int64_t first, int n, uint8_t flip, uint8_t* flags
+) noexcept nogil:
+    cdef int64_t i = 0
+    cdef uint64_t eight
+    while i < n and (first + i) % 8:
+        flags[i] = bit_at(bits, first + i) ^ flip & 1
+        i += 1
+    while i + 8 <= n:
+        eight = <uint8_t>(bits[first + i >> 3] ^ flip) * 0x0101010101010101ULL
+        eight = (eight & 0x8040201008040201ULL) + 0x7F7F7F7F7F7F7F7FULL
+        eight = eight >> 7 & 0x0101010101010101ULL
+        memcpy(flags + i, &eight, 8)
+        i += 8
+    for i in range(i, n):
+        flags[i] = bit_at(bits, first + i) ^ flip & 1
+
+
+cdef inline void prefetch_after(const char* data, size_t size) noexcept nogil:
+    """Ask for the next batch's bytes. The processor loses track of a stream between batches."""
+    cdef size_t line
+    for line in range(min(size, <size_t>16 * BATCH) // 64 + 1):
+        prefetch_far(<const char*>(<size_t>data + size + 64 * line))
+
+
+cdef inline void prefetch_rows(const Chunk* chunk, int64_t row, int n) noexcept nogil:
+    cdef size_t i, address = <size_t>chunk.data + <size_t>row * chunk.stride
+    if 0 < chunk.stride <= 16:
+        prefetch_after(<const char*>address, n * chunk.stride)
+    elif address % 64 < 8:  # of a matrix's columns, one in each cache line
+        for i in range(<size_t>n, <size_t>2 * n):
+            prefetch_far(<const char*>(address + i * chunk.stride))
+
+
+cdef bint read_offsets(
+    const Offset* offsets, const Chunk* chunk, int n, uint64_t* words
+) noexcept nogil:
+    cdef const char* heap = chunk.heap
+    cdef size_t i, start, stop, heap_size = chunk.heap_size
+    cdef bint has_long = False
+    cdef Offset sizes = 0, common = -1
+    for i in range(<size_t>n):
+        sizes |= offsets[i + 1] - offsets[i]
+        common &= offsets[i + 1] - offsets[i]
+    if 0 <= sizes <= SHORT_TEXT and offsets[0] >= 0 and <size_t>offsets[n] + 16 <= heap_size:
+        if sizes == common:  # codes and ids: one mask serves them all
+            make_short_texts(words, heap + offsets[0], sizes, n)
+        else:
+            for i in range(<size_t>n):
+                start = offsets[i]
+                make_short_texts(words + 2 * i, heap + start, offsets[i + 1] - start, 1)
+        prefetch_after(heap + offsets[0], offsets[n] - offsets[0])
+        return False
+    for i in range(<size_t>n):
+        stop = min(<size_t>offsets[i + 1], heap_size)
+        start = min(<size_t>offsets[i], stop)
+        has_long |= make_text(words + 2 * i, heap + start, stop - start, heap_size - start)
+    return has_long
+
+
+cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) noexcept nogil:
+    cdef const uint32_t* view
+    cdef const char* data
+    cdef size_t i, size
+    cdef bint has_long = False
+    for i in range(<size_t>n):
+        view = <const uint32_t*>chunk.data + 4 * (row + i)
+        size = view[0]
+        if size <= 12:  # reading 16 bytes from its text goes into the next view
+            make_text(words + 2 * i, <const char*>(view + 1), size, 16 * (n - i) - 4)
+        elif view[2] < chunk.heap_size and (
+            chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
+        ):
+            data = (<const char**>chunk.heap)[view[2]] + view[3]
+            has_long |= make_text(words + 2 * i, data, size, size)
+        else:  # the view of a null may point anywhere
+            words[2 * i] = words[2 * i + 1] = 0
+    return has_long
+
+
+cdef inline size_t encode_utf8(const char* points, size_t length, uint8_t* out) noexcept nogil:
+    """Lone surrogates are encoded like any other code point. `out` takes 4 bytes for each."""
+    cdef size_t i, size = 0
+    cdef uint32_t point
+    cdef int tail
+    for i in range(length):
+        memcpy(&point, points + 4 * i, 4)
+        if point < 0x80:
+            out[size] = point
+            size += 1
+            continue
+        tail = 1 + (point >= 0x800) + (point >= 0x10000)
+        out[size] = 0xFF80 >> tail | point >> 6 * tail
+        size += 1
+        while tail:
+            tail -= 1
+            out[size] = 0x80 | point >> 6 * tail & 63
+            size += 1
+    return size
+
+
+cdef bint read_padded(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words, Arena* arena
+) noexcept nogil:
+    cdef size_t size, itemsize = reader.itemsize
+    cdef Py_ssize_t i
+    cdef const char* item
+    cdef uint64_t last
+    cdef bint has_long = False
+    cdef uint8_t* utf8 = NULL
+    if reader.format == PADDED_UCS4:
+        utf8 = <uint8_t*>arena_take(arena, itemsize + 16)
+        if utf8 == NULL:
+            memset(words, 0, 16 * n)
+            return False
+    for i in range(n):
+        item, size = data + i * stride, itemsize
+        if reader.format != FIXED_BYTES:
+            while size >= 8 and (memcpy(&last, item + size - 8, 8) != NULL and last == 0):
+                size -= 8
+            while size and item[size - 1] == 0:
+                size -= 1
+        if utf8 == NULL:
+            has_long |= make_text(
+                words + 2 * i, item, size,
+                itemsize * (n - i) if <size_t>stride == itemsize else itemsize,
+            )
+        elif make_text(words + 2 * i, <char*>utf8, encode_utf8(item, (size + 3) // 4, utf8), 16):
+            keep_text(words + 2 * i, arena)
+            has_long = True
+    return has_long
+
+
+cdef bint read_string_dtype(
+    const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words,
+    uint8_t* flags, Arena* arena,
+) noexcept nogil:
+    cdef npy_string_allocator* allocator = NpyString_acquire_allocator(reader.string_dtype)
+    cdef npy_static_string text
+    cdef const char* item
+    cdef Py_ssize_t i
+    cdef bint has_long = False
+    for i in range(n):
+        item = data + i * stride
+        if NpyString_load(allocator, <const npy_packed_static_string*>item, &text):
+            text.size = 0
+            if reader.nullable:
+                flags[i] = True
+        arena.failed |= text.size >> 32 != 0
+        # A short string lies in its 16-byte item. A long one may move once the lock is gone.
+        if make_text(words + 2 * i, text.buf, text.size, 16 if text.buf == item else text.size):
+            keep_text(words + 2 * i, arena)
+            has_long = True
+    NpyString_release_allocator(allocator)
+    return has_long
+
+
+cdef bint read_values(
+    const Reader* reader, const Chunk* chunk, int64_t row, int n, uint64_t* words, uint8_t* flags,
+    Arena* arena,
+) noexcept nogil:
+    """Write the cells of `n` rows of one chunk. True if any is a long text."""
+    cdef const char* data = <const char*>(<size_t>chunk.data + <size_t>row * chunk.stride)
+    cdef uint8_t[BATCH] truths
+    cdef Py_ssize_t i
+    if SIGNED <= reader.format <= BOOL:
+        read_numbers(reader, data, chunk.stride, n, words)
+        if chunk.recoding != NULL:
+            for i in range(n):
+                words[i] = chunk.recoding[words[i]] if words[i] < chunk.n_codes else -1
+    elif reader.format == BITS:
+        spread_bits(<const uint8_t*>chunk.data, chunk.first_bit + row, n, 0, truths)
+        widen_all(<uint8_t*>NULL, <const char*>truths, 1, n, words)
+    elif reader.format == COUNTER:
+        for i in range(n):
+            words[i] = <size_t>data + <size_t>i * chunk.stride
+    elif reader.format == WORDS or reader.format == TEXT_CELLS:
+        for i in range(n):
+            memcpy(words + i * reader.width, data + i * chunk.stride, reader.itemsize)
+    elif reader.format == LISTS:
+        for i in range(n):
+            words[2 * i] = <size_t>chunk.heap + (<const int64_t*>data)[i] * reader.itemsize
+            words[2 * i + 1] = (<const int64_t*>data)[i + 1] - (<const int64_t*>data)[i]
+    elif reader.format == OFFSETS and reader.itemsize == 4:
+        return read_offsets(<const int32_t*>data, chunk, n, words)
+    elif reader.format == OFFSETS:
+        return read_offsets(<const int64_t*>data, chunk, n, words)
+    elif reader.format == VIEWS:
+        return read_views(chunk, row, n, words)
+    elif reader.format == STRING_DTYPE:
+        return read_string_dtype(reader, data, chunk.stride, n, words, flags, arena)
+    elif reader.format != NOTHING:
+        return read_padded(reader, data, chunk.stride, n, words, arena)
+    return False
+
+
+cdef void read_flags(const Chunk* chunk, int64_t row, int n, uint8_t* flags) noexcept nogil:
+    cdef int64_t i
+    cdef const uint8_t* mask = chunk.mask
+    if mask != NULL and chunk.mask_stride == 1:  # a constant stride lets the compiler use vectors
+        for i in range(n):
+            flags[i] = mask[row + i] != 0
+    elif mask != NULL:
+        for i in range(n):
+            flags[i] = chunk.mask[(row + i) * chunk.mask_stride] != 0
+    elif chunk.validity == NULL:
+        memset(flags, 0, n)
+    else:
+        spread_bits(chunk.validity, chunk.first_bit + row, n, 0xFF, flags)
+
+
+cdef bint flag_blanks(Blank blank, const uint64_t* words, int n, uint8_t* flags) noexcept nogil:
+    """Add the rows whose value means "missing". True if any row is missing."""
+    cdef int i
+    cdef uint8_t any_missing = 0
+    if blank == BLANK_NAN:
+        for i in range(n):
+            flags[i] |= as_float(words[i]) != as_float(words[i])
+    elif blank == BLANK_NAT:
+        for i in range(n):
+            flags[i] |= words[i] == SIGN
+    elif blank == BLANK_NEGATIVE:
+        for i in range(n):
+            flags[i] |= words[i] >> 63
+    for i in range(n):
+        any_missing |= flags[i]
+    return any_missing
+
+
+cdef inline const Chunk* chunk_at(const Reader* reader, int64_t row) noexcept nogil:
+    cdef Py_ssize_t middle, low = 0, high = reader.n_chunks - 1
+    while low < high:
+        middle = (low + high) // 2
+        if reader.chunks[middle].stop <= row:
+            low = middle + 1
+        else:
+            high = middle
+    return reader.chunks + low
+
+
+cdef inline bint holds_cells(const Reader* reader, const Chunk* chunk) noexcept nogil:
+    return (
+        (reader.format == WORDS or reader.format == TEXT_CELLS
+         or SIGNED <= reader.format <= FLOAT and reader.itemsize == 8)
+        and <size_t>chunk.stride == reader.itemsize
+        and <size_t>chunk.data % 8 == 0
+        and not reader.swapped
+        and chunk.recoding == NULL
+    )
+
+
+cdef void read_cells(
+    const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags, Arena* arena,
+    Cells* cells,
+) noexcept nogil:
+    """Point `cells` at up to BATCH rows: where they lie if possible, else at copies in `words`."""
+    cdef const Chunk* chunk = chunk_at(reader, start)
+    cdef int i, step, done = 0
+    cdef int64_t row
+    cdef uint64_t tags = 0
+    cells[0] = Cells(words, reader.width, NULL, 1, False, 0)
+    while done < n:
+        row = start + done - chunk.start
+        step = min(n - done, chunk.stop - start - done)
+        if reader.nullable:
+            read_flags(chunk, row, step, flags + done)
+        if step == n and holds_cells(reader, chunk):
+            cells.values = <const uint64_t*>chunk.data + row * reader.width
+            cells.ahead = BATCH * reader.width
+        else:
+            cells.has_long |= read_values(
+                reader, chunk, row, step, words + done * reader.width, flags + done, arena
+            )
+            if reader.format != NOTHING and reader.format != COUNTER:
+                prefetch_rows(chunk, row, step)
+        done += step
+        chunk += 1
+    if reader.format == TEXT_CELLS:
+        for i in range(n):
+            tags |= cells.values[2 * i + 1]
+        cells.has_long = tags >> 56 > SHORT_TEXT
+    if reader.nullable and flag_blanks(reader.blank, cells.values, n, flags):
+        cells.missing = flags
