@@ -1,9 +1,11 @@
 """hashfold.dask.fold against hf.fold, in this process and on a cluster of worker processes."""
 
+import doctest
 import operator
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -104,8 +106,8 @@ def test_python_keys_from_every_worker_meet(cluster):
 
 @pytest.mark.parametrize("split_out", [1, 2, 50])
 def test_deep_trees_and_merges_before_the_split(monkeypatch, frame, split_out):
-    monkeypatch.setattr(hd, "FAN_IN", 2)
-    monkeypatch.setattr(hd, "FEW_PIECES", 20)
+    monkeypatch.setattr(hd.graph, "FAN_IN", 2)
+    monkeypatch.setattr(hd.graph, "FEW_PIECES", 20)
     frame = frame[frame.x != 0].map_partitions(lambda part: part[part.index // 100 != 1])
     rows = frame.compute()
     op = {name: EVERY_FOLD[name] for name in ["argmax", "list", "joined", "var", "union"]}
@@ -306,3 +308,11 @@ def test_import_without_the_extra_says_what_to_install():
     code = "import sys; sys.modules['dask'] = None; import hashfold.dask"
     failed = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install "dask[' in failed.stderr
+
+
+def test_documented_examples():
+    page = (Path(__file__).parents[1] / "docs" / "clusters.md").read_text(encoding="utf-8")
+    section = page.partition("\n## Redis\n")[0]
+    test = doctest.DocTestParser().get_doctest(section, {}, "clusters.md", None, 0)
+    results = [doctest.DocTestRunner().run(test), doctest.testmod(hd.lazy)]
+    assert all(result.attempted and not result.failed for result in results)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import datetime
-import doctest
 import enum
 import itertools
 import json
@@ -14,7 +13,6 @@ import sys
 import time
 import traceback
 from fractions import Fraction
-from pathlib import Path
 
 import cloudpickle
 import numpy as np
@@ -22,7 +20,7 @@ import pytest
 
 import hashfold as hf
 from hashfold.engine.tuning import TUNING
-from hashfold.jobs import chunks, exchange, folding, reducer, reducing
+from hashfold.jobs import chunks, exchange, reducer
 
 # Workers cannot import this module, so its functions and classes go to them whole.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -53,6 +51,10 @@ def short_waves(monkeypatch):
 
 def same(pairs):
     return pairs
+
+
+def one_key(*values):
+    return [[("k", value)] for value in values]
 
 
 def total(key, values):
@@ -111,6 +113,72 @@ def test_argmin_counts_rows_across_tasks(where, rng, short_waves):
     numbered = [[(key, (value, row)) for row, (key, value) in rows]]
     table = hf.run(inputs, same, "argmin", **where)
     assert list(table.items()) == expected(numbered, lambda values: min(values)[1])
+
+
+def test_count_counts_pairs_beside_other_folds(where):
+    inputs = one_key(1.0, None, float("nan"), 2.0)
+    table = hf.run(inputs, same, ["sum", "count"], skip_nan=True, **where)
+    assert table["k"] == {"sum": 3, "count": 4}
+
+
+def test_folds_of_named_columns(where):
+    inputs = one_key({"x": 1}, {"x": None}, None)
+    table = hf.run(inputs, same, {"xs": ("x", "count"), "pairs": "count"}, **where)
+    assert table["k"] == {"xs": 1, "pairs": 3}
+
+
+def test_a_function_is_not_the_named_fold_of_its_name():
+    def count(left, right):
+        return left + right
+
+    def intersection(left, right):
+        return left & right
+
+    assert hf.run(one_key(2, 3), same, count)["k"] == 5
+    assert hf.run(one_key(6, 3), same, intersection)["k"] == 2
+
+
+def test_two_column_folds(where):
+    inputs = one_key(None, ("a", 2), ["b", 1], None)
+    assert hf.run(inputs, same, "min_by", **where)["k"] == "b"
+    inputs = one_key((None, None), ("a", 1), ("b", 3), ("c", 2))
+    assert hf.run(inputs, same, hf.folds.top(2), **where)["k"] == ["b", "c"]
+
+
+@pytest.mark.parametrize("other", [None, ("b", 3, 0)])
+def test_top_refuses_a_mix_of_pairs_and_other_values(other, where):
+    with pytest.raises(TypeError, match="or in none"):
+        hf.run(one_key(("a", 1), other, ("c", 2)), same, hf.folds.top(2), **where)
+
+
+@pytest.mark.parametrize(
+    ("op", "result"),
+    [
+        (operator.add, [0, 1, 2]),
+        ("list", [[0], [1], [2]]),
+        ("union", {0, 1, 2}),
+        ("first", [0]),
+        ("min", [0]),
+    ],
+)
+def test_a_mapper_may_reuse_a_value(op, result, where):
+    def mapper(n):
+        value = []
+        for i in range(n):
+            value[:] = [i]
+            yield "k", value
+
+    assert hf.run([3], mapper, op, **where)["k"] == result
+
+
+@pytest.mark.parametrize("make", [list, bytearray, np.array])
+def test_a_reader_may_reuse_its_buffer(make, where):
+    def read(buffer):
+        for buffer[0] in range(100):
+            yield buffer
+
+    table = hf.run(read(make([0])), lambda buffer: [("k", int(buffer[0]))], "list", **where)
+    assert table["k"] == list(range(100))
 
 
 def test_batches_mappings_and_pairs_mix(where):
@@ -263,6 +331,14 @@ def test_into_supplies_its_settings(where):
     assert dict(table) == {"A": [0, 1], "b": [2]}
 
 
+@pytest.mark.parametrize(
+    ("op", "own"), [(operator.add, "sum"), ("sum", operator.add), (np.add, "sum")]
+)
+def test_into_takes_any_spelling_of_its_fold(op, own, where):
+    table = hf.Table(own).update(["k"], [1])
+    assert dict(hf.run(one_key(2, 3), same, op, into=table, **where)) == {"k": 6}
+
+
 def test_into_may_come_from_a_pickle():
     def add(left, right):
         return left + right
@@ -402,10 +478,3 @@ def test_one_worker_imports_no_machinery():
         assert not {"loky", "tqdm", "cloudpickle", "distributed"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_documented_examples():
-    page = Path(__file__).parents[1] / "docs" / "jobs.md"
-    results = [doctest.testfile(str(page), module_relative=False)]
-    results += [doctest.testmod(module) for module in (folding, reducing)]
-    assert all(result.attempted and not result.failed for result in results)

@@ -232,3 +232,18 @@ def test_nothing_outlives_the_parent(ending, places, tmp_path):
     finally:
         parent.kill()
     assert not [*memory.iterdir(), *disk.iterdir()]
+
+
+def test_without_locks_a_job_warns_and_runs_in_this_process(monkeypatch):
+    def no_lock(*args, **kwargs):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    def mapper(_):
+        yield os.getpid(), 1
+
+    monkeypatch.setattr("multiprocessing.context.BaseContext.Lock", no_lock)
+    with pytest.warns(UserWarning, match="running in one process") as caught:
+        table = hf.run(range(3), mapper, "sum", workers=2)
+        pairs = hf.map_reduce(range(3), mapper, lambda pid, ones: [(pid, sum(ones))], workers=2)
+    assert list(table.items()) == pairs == [(os.getpid(), 3)]
+    assert [warning.filename for warning in caught] == [__file__] * 2

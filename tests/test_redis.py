@@ -1,5 +1,6 @@
 """RedisTable against a real server on a Unix socket."""
 
+import doctest
 import math
 import multiprocessing
 import operator
@@ -14,6 +15,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -142,8 +144,8 @@ def test_missing_keys_and_values_match_fold(client, fold, dtype):
     [
         ("sum", [[2**53], [1]], 2**53 + 1),
         ("sum", [[2**62, 2**62], [-(2**62)]], 2**62),
-        ("sum", [[2**63 - 1] * 3, [2**63 - 1]], 4 * (2**63 - 1)),
-        ("sum", [[-(2**63)] * 3, [-1]], -3 * 2**63 - 1),
+        ("sum", [[2**63 - 1] * 3, [-(2**63)] * 4, [3]], -(2**63)),
+        ("sum", [[2**63], [2**63], [0.0]], 2.0**64),
         ("sum", [[2**103 + 1], [2**60 + 1], [-(2**103)]], 2**60 + 2),
         ("sum", [[1e-20], [2e-20]], 1e-20 + 2e-20),
         ("sum", [[5e-324], [5e-324]], 1e-323),
@@ -166,6 +168,21 @@ def test_numbers_are_exact(client, fold, batches, expected, column):
     for batch in batches:
         table.update(["k"] * len(batch), column(batch))
     assert repr(table["k"]) == repr(expected)
+
+
+@pytest.mark.parametrize("values", [[2**63 - 1] * 4, [-(2**63)] * 3 + [-1], [2**63, 2**63]])
+def test_a_total_of_arrays_must_fit_when_it_is_read(client, values):
+    lists, arrays = (RedisTable(client, name, "sum") for name in ["lists", "arrays"])
+    for value in values:
+        lists.update(["k"], [value])
+        arrays.update(["k"], np.array([value]))
+    assert lists["k"] == sum(values)
+    arrays.update(["fits"], np.array(values[:1]))
+    for read in [arrays.result, lambda: arrays["k"], lambda: arrays.lookup(["k"])]:
+        with pytest.raises(OverflowError, match=f"key 'k' does not fit {np.array(values).dtype}"):
+            read()
+    assert (arrays["fits"], list(arrays), "k" in arrays) == (values[0], ["fits", "k"], True)
+    assert arrays.update(["k"], [0])["k"] == sum(values)
 
 
 def test_floats_under_one_key_do_not_round_integers_under_another(client):
@@ -245,16 +262,41 @@ def test_a_client_that_decodes_responses(client, socket_path, protocol, fold):
         assert dict(table) == table.result().to_dict() == oracle([("é", 1)], [255], fold)
 
 
-def words(document):
-    for word in document.split():
-        yield (word, len(word)), 2**70
-
-
+@pytest.mark.parametrize("workers", [1, 2])
 @pytest.mark.parametrize("fold", FOLDS)
-def test_a_job_folds_into_it(client, fold):
+def test_a_job_folds_into_it(client, fold, workers):
     table = RedisTable(client, "t", fold)
-    assert hf.run(["b a", "a"], words, fold, into=table) is table
+
+    def words(document):
+        for word in document.split():
+            yield (word, len(word)), 2**70
+
+    assert hf.run(["b a", "a"], words, fold, into=table, workers=workers) is table
     assert_holds(table, oracle([("b", 1), ("a", 1), ("a", 1)], [2**70] * 3, fold), fold)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_job_adds_all_or_nothing(client, workers):
+    def mapper(n):
+        yield hf.Batch(np.arange(2500), 6 // n)
+
+    table = RedisTable(client, "t", "sum").update(np.arange(2500))
+    with pytest.raises(ZeroDivisionError):
+        hf.run([1, 2, 0], mapper, "sum", into=table, workers=workers)
+    hf.run([1, 2, 3], mapper, operator.add, into=table, workers=workers)
+    assert table == dict.fromkeys(range(2500), 12)
+
+
+def test_documented_examples(client, socket_path, monkeypatch):
+    connect = redis.Redis.__init__
+    monkeypatch.setattr(
+        redis.Redis, "__init__", lambda self: connect(self, unix_socket_path=socket_path)
+    )
+    page = (Path(__file__).parents[1] / "docs" / "clusters.md").read_text(encoding="utf-8")
+    section = page.partition("\n## Redis\n")[2]
+    test = doctest.DocTestParser().get_doctest(section, {}, "clusters.md", None, 0)
+    results = [doctest.DocTestRunner().run(test), doctest.testmod(hf.redis.table)]
+    assert all(result.attempted and not result.failed for result in results)
 
 
 def test_the_stored_layout_is_version_1(client):

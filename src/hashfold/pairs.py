@@ -13,14 +13,17 @@ import numpy as np
 
 from hashfold._objects import Codebook, is_nan, own
 from hashfold._pairs import Buffer
-from hashfold.columns.column import objects
+from hashfold.columns.column import Column, objects
 from hashfold.columns.keys import ONE_COLUMN
 from hashfold.columns.python import read_objects, unwrapped
-from hashfold.columns.types import OBJECT
+from hashfold.columns.types import BOOL, OBJECT
 from hashfold.engine.partial import Partial
 from hashfold.engine.plan import Output, Schema, Slot
+from hashfold.engine.rows import Rows, read_rows
 from hashfold.engine.tuning import TUNING
-from hashfold.folds.inputs import COLLECTIONS
+from hashfold.folds.base import Op
+from hashfold.folds.catalogue import named
+from hashfold.folds.inputs import COLLECTIONS, presence
 from hashfold.folds.objects import ObjectFold, ObjectStates
 from hashfold.table import Table
 
@@ -47,6 +50,24 @@ def _is_immutable(value: Any) -> bool:
     return isinstance(value, _IMMUTABLE)
 
 
+def catalogue_name(op: Op) -> str | None:
+    """The named fold that `op` is, if any: np.add is "sum", and a user's `count` is none."""
+    return op.recipe[1][0] if op.recipe and op.recipe[0] is named else None
+
+
+def _two_columns(values: list[Any], op: Op) -> Any:
+    """The columns of values that are two-item pairs, for a fold that can take such."""
+    if op.arity == (2,):
+        values = [(None, None) if value is None else value for value in values]
+    others = [v for v in values if not isinstance(v, tuple | list) or len(v) != 2]
+    if not others:
+        return tuple(map(list, zip(*values, strict=True)))
+    if 1 in op.arity and len(others) == len(values):
+        return values
+    wanted = "every value or in none" if 1 in op.arity else "every value"
+    raise TypeError(f"the fold {op.name!r} needs two items in {wanted}, not {others[0]!r:.80}")
+
+
 class PairFolder(Buffer):
     """Pairs wait in lists and reach the table in batches, unless waiting could change the answer.
 
@@ -56,10 +77,11 @@ class PairFolder(Buffer):
 
     def __init__(self, table: Table) -> None:
         self.table, self.settings = table, table._settings
-        ops = [request.op for request in self.settings.requests]
-        self.op, self.names = ops[0], {op.name for op in ops}
+        requests = self.settings.requests
+        self.ops = [request.op for request in requests]
+        self.op, self.names = self.ops[0], set(map(catalogue_name, self.ops))
         self.keys, self.values, self.capacity = [], [], TUNING.buffered_pairs
-        self.wants_values = self.names != {"count"}
+        self.wants_values = self.names != {"count"} or any(r.columns for r in requests)
         computes = self.op.typed is None or self.op.name in ("sum", "add", "prod", "mean")
         self.can_fold_at_once = computes and self.settings.form == "one"
         self.starts: list[int] = []  # of each input's pairs in the lists
@@ -130,7 +152,7 @@ class PairFolder(Buffer):
             return
         self.keys, self.values, self.starts, self.positions = [], [], [0], positions[-1:]
         try:
-            self.table.update(keys, self._columns(values))
+            self.table._running.update(self._rows(keys, values))
         except Exception as error:
             groups = self.table._running.groups
             if groups is not None and groups.failed_rows:
@@ -145,22 +167,29 @@ class PairFolder(Buffer):
             self.blamed = error
             raise
 
+    def _rows(self, keys: list[Any], values: list[Any]) -> Rows:
+        rows = read_rows(self.settings, keys, self._columns(values))
+        if self.settings.form == "list":
+            # Beside other folds too, `count` counts the pairs whose values are missing.
+            for i, slot in enumerate(rows.schema.slots):
+                if catalogue_name(self.ops[slot.request]) == "count":
+                    rows.inputs[i] = presence([Column(BOOL, np.ones(len(keys), bool))])
+        return rows
+
     def _columns(self, values: list[Any]) -> Any:
         if not self.wants_values:
             return None
         if self.settings.form == "named":
             names = {name for request in self.settings.requests for name in request.columns or ()}
-            return {name: [value[name] for value in values] for name in names}
+            return {name: [None if v is None else v[name] for v in values] for name in names}
         if "intersection" in self.names:
             for kind in set(map(type, values)):
                 if not issubclass(kind, (*COLLECTIONS, tuple, type(None))):
                     raise TypeError(
                         f"intersection needs collections as values, not {kind.__name__}"
                     )
-        paired = 2 in self.op.arity and all(
-            isinstance(value, tuple | list) and len(value) == 2 for value in values
-        )
-        return tuple(map(list, zip(*values, strict=True))) if paired else values
+        takers = [op for op in self.ops if 2 in op.arity]
+        return _two_columns(values, takers[0]) if takers else values
 
     def flush(self) -> None:
         """Bring the table up to date."""

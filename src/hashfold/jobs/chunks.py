@@ -15,6 +15,8 @@ from typing import Any
 
 import cloudpickle
 
+from hashfold._objects import own
+
 MAX_INPUTS = 1 << 17
 MAX_BYTES = 4 << 20
 BLOCK_INPUTS = 256
@@ -34,7 +36,8 @@ class Chunk:
 
 def cut(inputs: Iterable[Any], workers: int) -> Iterator[Chunk]:
     total = length_hint(inputs)
-    remaining = iter(inputs)
+    # A reader may refill one buffer for each input, before the last one has been pickled.
+    remaining = iter(inputs) if isinstance(inputs, list | tuple | range) else map(own, inputs)
     start = 0
     while (chunk := _take(remaining, start, _chunk_length(start, total, workers))).positions:
         yield chunk

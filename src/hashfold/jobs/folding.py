@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
@@ -9,6 +10,7 @@ from hashfold.engine.settings import Settings
 from hashfold.jobs.checks import check_job, usable_workers
 from hashfold.jobs.job import Job
 from hashfold.jobs.progress import Progress
+from hashfold.pairs import catalogue_name
 from hashfold.table import Table
 
 
@@ -126,10 +128,20 @@ def _job_for_sink(job: Job, into: Sink) -> Job:
         raise TypeError(f"into must be a Table or a RedisTable, not {type(into).__name__}")
     settings = into._settings
     # Unlike ==, `matches` knows a function from a table that was pickled and loaded.
-    if not Settings(job.op).matches(Settings(settings.op)):
+    is_same = Settings(job.op).matches(Settings(settings.op))
+    if not is_same and not _are_synonyms(job.op, settings.op):
         raise ValueError(f"op={job.op!r} conflicts with into, which folds with {settings.op!r}")
     if job.key is not None and not Settings(key=job.key).matches(Settings(key=settings.key)):
         raise ValueError(f"key={job.key!r} conflicts with into, which has key={settings.key!r}")
     if job.skip_nan and not settings.skip_nan:
         raise ValueError("skip_nan=True conflicts with into, which has skip_nan=False")
-    return Job(job.mapper, job.op, settings.key, settings.skip_nan)
+    return Job(job.mapper, job.op if is_same else settings.op, settings.key, settings.skip_nan)
+
+
+def _are_synonyms(*ops: Any) -> bool:
+    """Whether all spell one named fold, as "sum", `np.add` and `operator.add` do."""
+    names = set()
+    for op in ops:
+        settings = Settings("sum" if op is operator.add else op)
+        names.add(catalogue_name(settings.requests[0].op) if settings.form == "one" else None)
+    return len(names) == 1 and None not in names

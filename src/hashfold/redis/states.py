@@ -52,6 +52,22 @@ def decode(fold: str, packed: list[bytes]) -> list[Any]:
     return [number if count else None for number, count in pairs]
 
 
+def sum_facts(partial: Partial) -> dict[str, str]:
+    """What kind of values a write of sums brings, which decides how large a total may be read."""
+    assert partial.schema is not None
+    (type,) = partial.schema.slots[0].types
+    if type.python or type.kind in "fO":
+        return {"has unlimited": "1"}
+    return {"has uint64" if type.kind == "u" else "has int64": "1"}
+
+
+def sum_dtype(facts: dict[str, str]) -> str | None:
+    """The dtype that totals must fit, if every write was of integer arrays."""
+    if "has unlimited" in facts:
+        return None
+    return next((dtype for dtype in ("int64", "uint64") if f"has {dtype}" in facts), None)
+
+
 def _set_numbers(states: np.ndarray, numbers: list[Any]) -> None:
     types = set(map(type, numbers))
     for kind in types:

@@ -32,8 +32,8 @@ class RedisTable(Mapping[Any, Any]):
     `op` is count, sum, min, max, mean or union. Keys and set elements are integers, strings, bytes
     or tuples of them. Reads are not snapshots, and come sorted by key.
 
-    >>> visits = RedisTable(redis.Redis(), "visits", "count")  # doctest: +SKIP
-    >>> visits.update(["ada", "bo", "ada"], token="monday.log")["ada"]  # doctest: +SKIP
+    >>> visits = RedisTable(redis.Redis(), "visits", "count")
+    >>> visits.update(["ada", "bo", "ada"], token="monday.log")["ada"]
     2
     """
 
@@ -80,10 +80,8 @@ class RedisTable(Mapping[Any, Any]):
 
     def result(self, sort: bool = True) -> Folded:
         """The whole table. It is always sorted by key, as writers have no order among them."""
-        form = _key_form(self._store.facts())
         fields, values = self._read(None)
-        decoded = list(map(texts.decode, fields))
-        keys = [read_objects(column.to_python()) for column in form.from_python(decoded)]
+        form, keys = self._keys(fields)
         order = sort_order(keys)
         columns = {self._settings.requests[0].name: values.take(order)}
         return Folded(form, [column.take(order) for column in keys], columns, False)
@@ -100,19 +98,21 @@ class RedisTable(Mapping[Any, Any]):
         return values_at(values, rows[codes], default)
 
     def __getitem__(self, key: Any) -> Any:
-        hash(key)  # A list is no key, as in a dict.
-        self._store.facts()  # The name may have passed to a table with another fold.
-        field = texts.probe(key)
-        fields, values = self._read([] if field is None else [field])
+        fields, values = self._read(self._probe(key))
         if not fields:
             raise KeyError(key)
         return values.to_python()[0]
+
+    def __contains__(self, key: object) -> bool:
+        return bool(self._store.states(self._probe(key)))
 
     def __len__(self) -> int:
         return len(self._store)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(self.result().to_dict())
+        form, keys = self._keys(list(self._store.states(None)))
+        order = sort_order(keys)
+        return iter(form.to_python([column.take(order) for column in keys]))
 
     def items(self) -> ItemsView[Any, Any]:
         """The `(key, value)` pairs, fetched now and in bulk."""
@@ -124,6 +124,18 @@ class RedisTable(Mapping[Any, Any]):
 
     def __repr__(self) -> str:
         return f"<RedisTable({self._name!r}, {self._fold!r})>"
+
+    def _probe(self, key: Any) -> list[bytes]:
+        """The field that `key` would have, if it can have one."""
+        hash(key)  # A list is no key, as in a dict.
+        self._store.facts()  # The name may have passed to a table with another fold.
+        field = texts.probe(key)
+        return [] if field is None else [field]
+
+    def _keys(self, fields: list[bytes]) -> tuple[KeyForm, list[Any]]:
+        form = _key_form(self._store.facts())
+        columns = form.from_python(list(map(texts.decode, fields)))
+        return form, [read_objects(column.to_python()) for column in columns]
 
     def _write(self, partial: Partial, token: str | None) -> None:
         assert partial.schema is not None
@@ -139,6 +151,8 @@ class RedisTable(Mapping[Any, Any]):
             members, element_facts = sets.encode(fields, *finish(partial, 1).values())
             facts |= element_facts
         encoded = states.encode(self._fold, partial)
+        if self._fold == "sum":
+            facts |= states.sum_facts(partial)
         self._store.write(facts, steps(_ACTIONS[self._fold], fields, encoded, members), token)
 
     def _read(self, wanted: list[bytes] | None) -> tuple[list[bytes], Result]:
@@ -148,7 +162,22 @@ class RedisTable(Mapping[Any, Any]):
         if self._fold == "union":
             members = self._store.members(None if wanted is None else fields)
             return fields, sets.decode(fields, members)
-        return fields, tidy(states.decode(self._fold, list(found.values())))
+        numbers = states.decode(self._fold, list(found.values()))
+        if self._fold == "sum":
+            self._check_totals(fields, numbers)
+        return fields, tidy(numbers)
+
+    def _check_totals(self, fields: list[bytes], totals: list[Any]) -> None:
+        large = [i for i, n in enumerate(totals) if type(n) is int and n.bit_length() > 63]
+        # The facts are read after the totals, so they cover every write that those hold.
+        dtype = states.sum_dtype(self._store.facts()) if large else None
+        if dtype is None:
+            return
+        limits = np.iinfo(dtype)
+        for i in large:
+            if not limits.min <= totals[i] <= limits.max:
+                key = texts.decode(fields[i])
+                raise OverflowError(f"the sum for key {key!r} does not fit {dtype}")
 
 
 def _stored_fold(settings: Settings) -> str | None:
