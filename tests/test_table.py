@@ -326,3 +326,59 @@ def test_category_order_lasts_and_may_not_change(add):
     assert list(table.result(sort=True).to_dict().items()) == [("b", "c"), ("a", "b")]
     with pytest.raises(REFUSED):
         add(table, "min", ordered("a"), ordered("a", "abc"))
+
+
+def test_repeated_reads_keep_to_the_key_rule():
+    table = hf.Table("sum", key=repr).update([1, 1.0, True], [10, 20, 30])
+    assert {table[1] for _ in range(100)} == {10}
+    with pytest.raises(ValueError, match="key rule"):
+        table.result().to_dict()
+
+
+def test_repeated_reads_see_later_updates():
+    table = hf.Table("sum").update([1, 2], [10, 20])
+    assert {table[1] for _ in range(100)} == {10}
+    assert table.update([1], [5])[1] == 15
+    assert table.merge(hf.Table("sum").update([1], [1]))[1] == 16
+
+
+@pytest.mark.parametrize(
+    ("op", "first", "later"),
+    [
+        ("prod", np.array([-5]), np.array([2**63], "u8")),
+        ("var", np.array([0, -100, -100]), np.array([2**63], "u8")),
+        ("var", 2**60 + np.array([100, 101]), np.array([2.0**60])),
+        ("max", np.array([[1, -2]]), np.array([[2**63 + 1, 2]], "u8")),
+    ],
+)
+def test_a_widening_that_would_change_a_state_is_refused(op, first, later):
+    table = hf.Table(op).update(np.zeros(len(first), int), first)
+    before = dict(table)
+    with pytest.raises(ValueError, match="widened"):
+        table.update(np.ones(len(later), int), later)
+    assert dict(table) == before
+
+
+def test_the_variance_of_huge_python_integers_stays_exact_across_batches():
+    table = hf.Table("var").update([0, 0], [2**64, 2**64])
+    assert table.update([0], np.array([2**64 - 1], "u8"))[0] == pytest.approx(1 / 3)
+
+
+def test_a_list_of_dates_joins_a_table_of_times():
+    table = hf.Table("count").update(np.array([86_400], "M8[s]"))
+    table.update([np.datetime64(1, "D").item()])
+    assert list(table.values()) == [2]
+
+
+def test_a_table_finds_its_own_long_spans():
+    table = hf.Table("count").update(np.array([10**13], "m8[s]"))
+    assert [table[key] for key in table] == [1]
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_a_key_that_equals_the_stand_in_for_missing(dtype):
+    words = np.array([0, 2**62, 0xFFFD9C3A7E1DB647, 7], "u8").view(dtype)
+    table = hf.Table("count").update(np.ma.MaskedArray(words[[0, 1, 3]], [0, 0, 1]))
+    assert table.lookup(words[2:3], default=0).tolist() == [0]
+    table.update(np.ma.MaskedArray(words[2:], [0, 1]))
+    assert dict(table) == {0: 1, 2**62: 1, None: 2, words[2].item(): 1}

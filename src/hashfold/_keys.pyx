@@ -8,7 +8,7 @@ from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, is_
 from hashfold._reader cimport TEXT_CELLS, read_cells
 from hashfold._source cimport Source
 
-cdef uint64_t stand_in = 0xFFF59C3A7E1DB647ULL  # as a float, a NaN that is not the canonical one
+cdef uint64_t stand_in = 0xFFFD9C3A7E1DB647ULL  # as a float, a NaN that is not the canonical one
 
 
 cdef class Layout:

@@ -123,7 +123,10 @@ class Folded:
     def to_dict(self) -> dict[Any, Any]:
         """Python keys and values: tuples for several key columns, a dict for several folds."""
         values = python_values(self._columns, self._as_dict)
-        return dict(zip(self._form.to_python(self._keys), values, strict=True))
+        result = dict(zip(self._form.to_python(self._keys), values, strict=True))
+        if len(result) < len(values):
+            raise ValueError("the key rule tells apart keys that are equal in a dict; use .keys")
+        return result
 
     def to_pandas(self) -> Any:
         """A Series, or a DataFrame if `values` is a dict or 2-D, indexed by the keys."""

@@ -128,10 +128,9 @@ class Table(Mapping[Any, Any]):
             (value,) = python_values(columns, groups.plan.schema.as_dict)
             # Once single reads have cost as much as a dict of the table, make the dict.
             self._n_reads += 1
-            if self._n_reads == len(groups) // _KEYS_A_READ + 16 and not groups.hosted:
+            if self._n_reads == len(groups) // _KEYS_A_READ + 16 and _suits_a_dict(groups, value):
                 with suppress(OverflowError):
-                    if not isinstance(value, list | set | dict):  # which a caller could change
-                        self._snapshot = dict(self.items())
+                    self._snapshot = dict(self.items())
         return value
 
     def __contains__(self, key: object) -> bool:
@@ -192,6 +191,15 @@ def load_table(data: bytes, threads: int | None) -> Table:
     table = Table(settings.op, key=settings.key, skip_nan=settings.skip_nan, threads=threads)
     table._absorb(partial)
     return table
+
+
+def _suits_a_dict(groups: Groups, value: Any) -> bool:
+    """Whether a dict would match the same keys, and no caller could change its values."""
+    plan = groups.plan
+    own_equality = plan.settings.key is not None or any(
+        t.kind in "Mm" for t in plan.schema.key_types
+    )
+    return not (own_equality or plan.hosted or isinstance(value, list | set | dict))
 
 
 def _distinct_groups(rows: Any, n_groups: int) -> tuple[Any, Any]:

@@ -13,6 +13,8 @@ from hashfold.columns.column import Array, Column, Flags, objects, vacant
 from hashfold.columns.python import packed
 from hashfold.columns.types import ColumnType
 
+_SECOND = datetime.timedelta(seconds=1)
+
 
 def try_cast(column: Column, type: ColumnType) -> tuple[Column, Flags | None]:
     """The column as `type`, and the rows that have no equal there, if there are any."""
@@ -62,10 +64,14 @@ def _same_cells(old: ColumnType, new: ColumnType) -> bool:
 def _convert(data: Array, type: ColumnType) -> tuple[Array, Flags]:
     if type.kind in "Mm":
         try:
-            result = data.astype(type.dtype)
+            result = data.astype(type.dtype, casting="same_kind")  # not months to seconds
             return result, result.astype(data.dtype).view(np.int64) != data.view(np.int64)
-        except OverflowError:
-            return np.zeros(len(data), type.dtype), np.ones(len(data), bool)
+        except (OverflowError, TypeError) as error:
+            if isinstance(error, TypeError) or len(data) < 2:
+                return np.zeros(len(data), type.dtype), np.ones(len(data), bool)
+        # Some NumPy versions wrap, and some raise for all the rows: find those that are to blame.
+        halves = [_convert(half, type) for half in np.array_split(data, 2)]
+        return np.concatenate([h[0] for h in halves]), np.concatenate([h[1] for h in halves])
     with np.errstate(invalid="ignore"):
         result = data.astype(type.wide)
         changed = result != data
@@ -114,11 +120,15 @@ def _equal_time(item: Any, type: ColumnType) -> int | None:
     if hasattr(item, "asm8"):  # pandas' scalars, which have nanoseconds
         item = item.asm8
     elif isinstance(item, datetime.datetime):
-        item = np.datetime64(item.replace(tzinfo=None)) - np.timedelta64(item.utcoffset() or 0)
+        offset = item.utcoffset() or datetime.timedelta()
+        item = np.datetime64(item.replace(tzinfo=None)) - np.timedelta64(offset)
     elif isinstance(item, datetime.date):
         item = np.datetime64(item)
     elif isinstance(item, datetime.timedelta):
-        item = np.timedelta64(item)
+        unit, tick = ("us", item.resolution) if item.microseconds else ("s", _SECOND)
+        if abs(item // tick) >= 2**63:
+            return None
+        item = np.timedelta64(item // tick, unit)  # type: ignore[call-overload]
     if not isinstance(item, np.generic) or item.dtype.kind != type.kind:
         return None
     result, changed = _convert(np.array([item]), type)

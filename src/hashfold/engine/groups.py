@@ -153,6 +153,12 @@ class Groups:
         unmatched = []
         if self.plan.settings.key is None:
             types = self.plan.schema.key_types
+            # NumPy's times have no zone, so they may stand for UTC; but not the other way round.
+            if any(
+                c.type.zone and t.kind == "M" and not t.zone
+                for c, t in zip(keys, types, strict=True)
+            ):
+                return np.full(len(keys[0]), -1)
             keys, unmatched = map(list, zip(*map(try_cast, keys, types), strict=True))
         assert self.driver is not None
         groups: Array = self.driver.find(self.encode(keys, add=False))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import islice, product
 from typing import Any, TypeVar
 
 from hashfold.columns.cast import cast
@@ -15,7 +14,7 @@ from hashfold.engine.partial import Partial
 from hashfold.engine.plan import Schema, Slot, op_of, plan_for
 from hashfold.engine.rows import Rows
 from hashfold.engine.settings import Settings
-from hashfold.folds.base import Bound, Input, States
+from hashfold.folds.base import Bound, Input, States, Types
 from hashfold.folds.objects import ObjectFold
 
 Later = TypeVar("Later", Rows, Partial)
@@ -79,39 +78,51 @@ def _form(schema: Schema) -> str:
     return str(widths) if schema.as_dict else f"one column, {next(iter(widths.values()))}"
 
 
+def _choices(slot: int, old: Types, new: Types, vacant: tuple[Vacancies, Vacancies]) -> list[Types]:
+    """A first and a second choice of types for the columns of one slot, or of the keys."""
+    argument = "keys" if slot == KEYS else "values"
+    if len(old) != len(new):
+        raise TypeError("values must be a pair of columns in every batch, or in none")
+    each = []
+    for i, (a, b) in enumerate(zip(old, new, strict=True)):
+        types = (
+            [a] if (slot, i) in vacant[1] else [b] if (slot, i) in vacant[0] else shared_types(a, b)
+        )
+        if not types:
+            raise TypeError(f"{argument} of dtype {b} cannot follow {argument} of dtype {a}")
+        keeps_missing = (a.keeps_missing or b.keeps_missing) and types[0].kind != "O"
+        each.append([type._replace(keeps_missing=keeps_missing) for type in (types[0], types[-1])])
+    return list(zip(*each, strict=True))
+
+
 def shared_schemas(
     old: Schema, old_vacant: Vacancies, new: Schema, new_vacant: Vacancies
 ) -> Iterator[Schema]:
     """Schemas that might hold both, the best first."""
-
-    def choices(
-        slot: int, before: tuple[ColumnType, ...], after: tuple[ColumnType, ...]
-    ) -> list[tuple[ColumnType, ...]]:
-        argument = "keys" if slot == KEYS else "values"
-        if len(before) != len(after):
-            raise TypeError("values must be a pair of columns in every batch, or in none")
-        each = []
-        for i, (a, b) in enumerate(zip(before, after, strict=True)):
-            types = (
-                [a]
-                if (slot, i) in new_vacant
-                else [b]
-                if (slot, i) in old_vacant
-                else shared_types(a, b)
-            )
-            if not types:
-                raise TypeError(f"{argument} of dtype {b} cannot follow {argument} of dtype {a}")
-            keeps_missing = a.keeps_missing or b.keeps_missing
-            each.append([t._replace(keeps_missing=keeps_missing and t.kind != "O") for t in types])
-        return list(islice(product(*each), 8))
-
-    keys = choices(KEYS, old.key_types, new.key_types)
+    vacant = _by_matrix(old, old_vacant), _by_matrix(old, new_vacant)
+    keys = _choices(KEYS, old.key_types, new.key_types, vacant)
     slots = [
-        [Slot(a.request, types) for types in choices(i, a.types, b.types)]
+        [Slot(a.request, types) for types in _choices(i, a.types, b.types, vacant)]
         for i, (a, b) in enumerate(zip(old.slots, new.slots, strict=True))
     ]
-    for key_types, *chosen in islice(product(keys, *slots), 16):
-        yield old._replace(key_types=key_types, slots=tuple(chosen))
+    candidates = (
+        old._replace(key_types=key_types, slots=tuple(slot[choice] for slot in slots))
+        for choice in (0, 1)
+        for key_types in keys
+    )
+    return iter(dict.fromkeys(candidates))
+
+
+def _by_matrix(schema: Schema, vacant: Vacancies) -> Vacancies:
+    """The places of a 2-D array have one dtype, so they are vacant only all together."""
+    matrices, start = [], 0
+    if schema.key_form.kind == "matrix":
+        matrices.append({(KEYS, i) for i in range(len(schema.key_types))})
+    for _, width in schema.outputs:
+        slots = range(start, start + (width or 1))
+        matrices += [{(slot, i) for slot in slots} for i in range(2)]
+        start = slots.stop
+    return vacant.difference(*(places for places in matrices if not places <= vacant))
 
 
 def _refusing(argument: str, convert: Callable[[], list[States]]) -> list[States]:

@@ -50,7 +50,7 @@ def _variance(maker: Any, ddof: float, root: bool) -> Op:
     ddof = _parameter("ddof", ddof, numbers.Real, 0, np.inf)
     typed, untyped = partial(totals.Moments, ddof=ddof, root=root), objects.moments(ddof, root)
     name, recipe = f"{maker.__name__}({ddof})", (maker, (ddof,))
-    return Op(name, NUMBERS, typed, untyped, inputs.spreads, exact=False, recipe=recipe)
+    return Op(name, NUMBERS, typed, untyped, inputs.spreads, recipe=recipe)
 
 
 def var(ddof: float = 1) -> Op:
@@ -123,7 +123,7 @@ _CATALOGUE = [
     replace(std(), name="std"),
     replace(quantile(0.5), name="median"),
     _in_floats("weighted_mean", totals.WeightedMean, arity=2),
-    Op("corr", NUMBERS, totals.Moments, objects.CORRELATION, inputs.spreads, (2,), exact=False),
+    Op("corr", NUMBERS, totals.Moments, objects.CORRELATION, inputs.spreads, (2,)),
     Op("any", NUMBERS, partial(totals.Truth, every=False), reads=inputs.truths, exact=False),
     Op("all", NUMBERS, partial(totals.Truth, every=True), reads=inputs.truths, exact=False),
     _bits("and", operator.and_),

@@ -69,13 +69,19 @@ def reals(columns: list[AnyColumn]) -> list[Input]:
 
 
 def spreads(columns: list[AnyColumn]) -> list[Input]:
-    """Likewise, but numbers that no float equals stay objects: rounding could hide their spread."""
+    """Likewise, but Python's numbers stay as they are if rounding could hide their spread."""
     given = list(map(scalars, columns))
-    floats = reals(list(given))
-    return [
-        a if a.type.kind == "O" and try_cast(a, FLOAT)[1] is not None else b
-        for a, b in zip(given, floats, strict=True)
-    ]
+    pairs = zip(given, reals(list(given)), strict=True)
+    return [column if _needs_exactness(column) else real for column, real in pairs]
+
+
+def _needs_exactness(column: Column) -> bool:
+    if not column.type.python or column.type.kind not in "iO":
+        return column.type.python and column.type.kind == "f"
+    floats, changed = try_cast(column, FLOAT)
+    return changed is not None or bool(
+        (np.isfinite(floats.data) & (abs(floats.data) >= 2**53)).any()
+    )
 
 
 def _real(item: Any) -> float:

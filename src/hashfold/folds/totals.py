@@ -177,6 +177,8 @@ class Product(Total):
         return Column(self.type, np.where(negative, -sizes, sizes).view(self.type.dtype))
 
     def convert(self, states: Array, wider: Product) -> Array:
+        if wider.type.kind == "u" and states["negative"].any():
+            raise ValueError("a negative product would change as uint64")
         if self.dtype == wider.dtype:
             return states
         result = np.ones(len(states), wider.dtype)
@@ -210,7 +212,11 @@ class Moments(Total):
     def convert(self, states: Array, wider: Moments) -> Array:
         result = states.copy()
         for axis, origins, type in zip("xy", self._origins(states), wider.types, strict=False):
-            result[axis]["origin"] = cast(origins, type, exact=False).words()[:, 0]
+            result[axis]["origin"] = cast(origins, type).words()[:, 0]
+            if {origins.type.kind, type.kind} == {"i", "u"}:  # the origin will move to the mean
+                means = origins.data + states[axis]["total"] / np.maximum(states["count"], 1)
+                if ((means < 0) | (means >= 2.0**63)).any():
+                    raise ValueError(f"a mean lies outside {type}")
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
