@@ -171,10 +171,18 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
     else:
         # Try each home slot, with no branch to mispredict. An empty slot leads to key 0, which
         # copies key 1; and as that key's home slot is never empty, it cannot match there.
+        if Form is not OneWord:  # in two short loops, more of the cache misses overlap
+            for i in range(<size_t>n):
+                key = words + i * stride
+                prefetch_at(key, ahead)
+                ids[i] = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
         for i in range(<size_t>n):
             key = words + i * stride
-            prefetch_at(key, ahead)
-            id = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
+            if Form is OneWord:
+                prefetch_at(key, ahead)
+                id = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
+            else:
+                id = ids[i]
             missed = not same_key(form, &shape, key, table.keys + id * width)
             ids[i], misses[n_misses] = id, i
             n_misses += missed
