@@ -17,7 +17,7 @@ from hashfold.engine.driver import Driver, first_layout
 from hashfold.engine.partial import Partial
 from hashfold.engine.plan import Plan
 from hashfold.engine.tuning import TUNING, threads_for
-from hashfold.folds.base import Input, Running
+from hashfold.folds.base import HostedStates, Input
 
 
 def _never() -> bool:
@@ -32,7 +32,7 @@ class Groups:
     def __init__(self, plan: Plan, threads: int | None, size: int = -1) -> None:
         self.plan, self.threads, self.size = plan, threads, size
         self.driver: Driver | None = None  # the first keys decide its layout
-        self.hosted: list[tuple[int, Running]] = [(i, fold.start()) for i, fold in plan.hosted]
+        self.hosted: list[tuple[int, HostedStates]] = [(i, fold.start()) for i, fold in plan.hosted]
         self.failed_rows: list[int] = []
         self.codebooks: dict[int, Codebook] = {}
         if plan.settings.key is not None:
@@ -122,8 +122,8 @@ class Groups:
             self.driver.fold(feed, start, stop, groups)
             failed: list[int] = []
             try:
-                for slot, running in self.hosted:
-                    running.update(
+                for slot, hosted in self.hosted:
+                    hosted.update(
                         groups, [c.take(slice(start, stop)) for c in loaded[slot]], failed
                     )
             finally:
@@ -143,9 +143,9 @@ class Groups:
         feed = Feed(keys, [fold.source(states[i]) for i, fold in plan.typed], plan.merge_wires)
         groups = np.empty(feed.n_rows, np.int64) if self.hosted else None
         driver.fold(feed, 0, feed.n_rows, groups)
-        for slot, running in self.hosted:
+        for slot, hosted in self.hosted:
             assert groups is not None
-            running.merge(groups, states[slot])
+            hosted.merge(groups, states[slot])
         driver.store.rows = rows + partial.rows
 
     def find(self, keys: list[Column]) -> Array:
@@ -178,8 +178,8 @@ class Groups:
         states = [None] * len(plan.folds)
         for (slot, fold), part in zip(plan.typed, gathered, strict=True):
             states[slot] = fold.export(part, threads)
-        for slot, running in self.hosted:
-            states[slot] = running.export(driver.store.n_groups, chosen)
+        for slot, hosted in self.hosted:
+            states[slot] = hosted.export(driver.store.n_groups, chosen)
         keys = []
         for type, (data, missing) in zip(plan.stored_key_types, stored_keys, strict=False):
             # A stored key never changes, so its long text can stay where it is.

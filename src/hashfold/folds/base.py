@@ -37,8 +37,30 @@ def cell_kinds(types: Types) -> str:
     return "".join(CELL_KINDS[type.kind] for type in types)
 
 
-class Typed:
-    """A fold for given types whose states a kernel keeps, beside the keys."""
+class Bound:
+    """A fold for given types."""
+
+    def finish(self, states: States, threads: int) -> Column | Lists:
+        raise NotImplementedError
+
+    def empty(self, n_groups: int) -> States:
+        raise NotImplementedError
+
+    def convert(self, states: States, wider: Any) -> States:
+        """The states as those of `wider`, the same fold for other types; or a `ValueError`."""
+        return states
+
+    def to_objects(self, states: States) -> list[Any]:
+        """The states as those of the same fold for Python objects."""
+        return self.finish(states, 1).to_python()
+
+    def shift_rows(self, states: States, n_rows: int) -> States:
+        """For folds that keep row numbers: the states as if `n_rows` had come before."""
+        raise NotImplementedError
+
+
+class Typed(Bound):
+    """A kernel keeps its states, beside the keys."""
 
     kernel: Kernel
     dtype: np.dtype[Any]
@@ -48,9 +70,6 @@ class Typed:
 
     def __init__(self, types: Types) -> None:
         self.types = types
-
-    def finish(self, states: States, threads: int) -> Column | Lists:
-        raise NotImplementedError
 
     def feed(self, inputs: list[Input]) -> tuple[list[Source], bool]:
         """What the kernel reads, and whether that is states rather than values."""
@@ -67,20 +86,8 @@ class Typed:
     def empty(self, n_groups: int) -> States:
         return self.export(np.zeros(n_groups, self.dtype), 1)
 
-    def convert(self, states: States, wider: Any) -> States:
-        """The states as those of `wider`, the same fold for other types; or a `ValueError`."""
-        return states
 
-    def to_objects(self, states: States) -> list[Any]:
-        """The states as those of the same fold for Python objects."""
-        return self.finish(states, 1).to_python()
-
-    def shift_rows(self, states: States, n_rows: int) -> States:
-        """For folds that keep row numbers: the states as if `n_rows` had come before."""
-        raise NotImplementedError
-
-
-class Running(Protocol):
+class HostedStates(Protocol):
     """The states of a `Hosted` fold, by group number."""
 
     def update(self, groups: Array, inputs: list[Input], failed_rows: list[int]) -> None: ...
@@ -88,29 +95,14 @@ class Running(Protocol):
     def export(self, n_groups: int, chosen: Array | None) -> States: ...
 
 
-class Hosted:
-    """A fold whose states Python or NumPy keeps."""
+class Hosted(Bound):
+    """Python or NumPy keeps its states."""
 
-    def start(self) -> Running:
-        raise NotImplementedError
-
-    def finish(self, states: States, threads: int) -> Column | Lists:
+    def start(self) -> HostedStates:
         raise NotImplementedError
 
     def empty(self, n_groups: int) -> States:
         return self.start().export(n_groups, None)
-
-    def convert(self, states: States, wider: Any) -> States:
-        return states
-
-    def to_objects(self, states: States) -> list[Any]:
-        return self.finish(states, 1).to_python()
-
-    def shift_rows(self, states: States, n_rows: int) -> States:
-        raise NotImplementedError
-
-
-Bound = Typed | Hosted
 
 
 def plain(columns: list[AnyColumn]) -> list[Input]:
