@@ -6,6 +6,17 @@ cdef void run_tasks(Task task, void* context, int64_t n_tasks, int threads) noex
 
 cdef extern from *:
     """
+    #ifdef _WIN32
+    __declspec(dllimport) int __stdcall SwitchToThread(void);
+    #define sched_yield SwitchToThread
+    #else
+    #include <sched.h>
+    #endif
+    """
+    int sched_yield() nogil
+
+cdef extern from *:
+    """
     #ifdef _MSC_VER
     #include <intrin.h>
     #define hf_load(p) _InterlockedOr64(p, 0)

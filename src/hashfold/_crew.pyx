@@ -19,17 +19,6 @@ cdef extern from "pythread.h":
     PyThread_type_lock PyThread_allocate_lock() nogil
     unsigned long PyThread_start_new_thread(void (*)(void*) noexcept nogil, void*) nogil
 
-cdef extern from *:
-    """
-    #ifdef _WIN32
-    __declspec(dllimport) int __stdcall SwitchToThread(void);
-    #define sched_yield SwitchToThread
-    #else
-    #include <sched.h>
-    #endif
-    """
-    int sched_yield() nogil
-
 cdef enum:
     MAX_WORKERS = 255
     AWAKE_YIELDS = 1000

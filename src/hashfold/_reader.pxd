@@ -52,6 +52,7 @@ cdef struct Chunk:
     size_t heap_size
     const int64_t* recoding
     size_t n_codes
+    int64_t in_use  # a thread is reading its StringDType items
 
 cdef struct Reader:
     Format format

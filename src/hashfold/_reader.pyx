@@ -5,6 +5,7 @@ from libc.math cimport INFINITY, NAN, ldexp
 from libc.stdint cimport int8_t, int16_t, int32_t, uint16_t, uint32_t
 from libc.string cimport memcpy, memset
 
+from hashfold._crew cimport atomic_exchange, atomic_replace, sched_yield
 from hashfold._native cimport (
     BATCH,
     SHORT_TEXT,
@@ -248,11 +249,15 @@ cdef bint read_string_dtype(
     const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words,
     uint8_t* flags, Arena* arena,
 ) noexcept nogil:
-    cdef npy_string_allocator* allocator = NpyString_acquire_allocator(reader.string_dtype)
+    cdef npy_string_allocator* allocator
     cdef npy_static_string text
     cdef const char* item
     cdef Py_ssize_t i
     cdef bint has_long = False
+    # Our own threads wait awake: NumPy's lock would put them to sleep at every batch.
+    while not atomic_replace(&reader.chunks.in_use, False, True):
+        sched_yield()
+    allocator = NpyString_acquire_allocator(reader.string_dtype)
     for i in range(n):
         item = data + i * stride
         if NpyString_load(allocator, <const npy_packed_static_string*>item, &text):
@@ -265,6 +270,7 @@ cdef bint read_string_dtype(
             keep_text(words + 2 * i, arena)
             has_long = True
     NpyString_release_allocator(allocator)
+    atomic_exchange(&reader.chunks.in_use, False)
     return has_long
 
 

@@ -83,6 +83,7 @@ cdef class Source:
         for i in range(self.reader.n_chunks):
             chunk = self.reader.chunks + <Py_ssize_t>i
             copy.add_chunk(chunk.stop - chunk.start, self)[0] = chunk[0]
+            copy.reader.chunks[i].in_use = False
         copy.reader.swapped = self.reader.swapped
         copy.reader.nullable = self.reader.nullable
         copy.reader.string_dtype = self.reader.string_dtype
