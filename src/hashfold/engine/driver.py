@@ -38,6 +38,10 @@ def _direct_slots(n_rows: int) -> int:
     return min(TUNING.direct_slots, 4 << n_rows.bit_length())
 
 
+def _key_sources(keys: list[tuple[Array, Flags | None]]) -> list[Source]:
+    return [array_source(data, missing, Blank.NO_BLANK, True, None) for data, missing in keys]
+
+
 def _divide_up(total: int, parts: int) -> int:
     return -(-total // parts)
 
@@ -153,7 +157,7 @@ class Driver:
 
         old_keys, states = self.gather(None)
         feed = Feed(
-            [array_source(data, missing, Blank.NO_BLANK, True, None) for data, missing in old_keys],
+            _key_sources(old_keys),
             [array_source(part, None, Blank.NO_BLANK, False, None) for part in states],
             self.plan.merge_wires,
         )
@@ -172,4 +176,15 @@ class Driver:
     def find(self, keys: list[Source]) -> Array:
         self.settle()
         threads = threads_for(max(keys[0].length, self.store.n_groups), self.threads)
-        return _find.find(self.store, Feed(keys, [], ()), threads)
+        store = self.store
+        if store.sharded and keys[0].length >= 4 * store.n_groups:
+            size = (8 * store.layout.width + 16) * store.n_groups
+            store = self._keys_in_one_piece() if size <= 4 * cache_bytes() else store
+        return _find.find(store, Feed(keys, [], ()), threads)
+
+    def _keys_in_one_piece(self) -> Store:
+        """For many look-ups. Its ids are ranks, and it takes fewer pages than 256 indexes do."""
+        store = Store(self.store.layout, (), TUNING.sparse_slots)
+        feed = Feed(_key_sources(self.gather(None)[0]), [], ())
+        Lanes(store, 1).fold(feed, 0, feed.n_rows, 1, NO_LIMIT)
+        return store
