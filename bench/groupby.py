@@ -168,9 +168,9 @@ PEERS = {
 }
 
 
-def peers(frame, query):
+def peers(frame, query, without=None):
     """The peers that can answer `query`, with their data already loaded."""
-    calls = {name: prepare(frame, query) for name, prepare in PEERS.items()}
+    calls = {name: prepare(frame, query) for name, prepare in PEERS.items() if name != without}
     return {name: call for name, call in calls.items() if call}
 
 

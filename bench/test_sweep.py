@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -108,7 +109,16 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("drawn", [draw(rng, max_rows) for _ in range(options.cases)], ids=str)
 
 
-def test_sweep(case, drawn):
+def peers_for(key_type):
+    if key_type in FOREIGN_KEY_TYPES:
+        return groupby.converting_peers
+    if key_type == "shifted":  # PyArrow takes quadratic time: ten minutes for 4 million keys
+        return partial(groupby.peers, without="pyarrow")
+    return groupby.peers
+
+
+def load(drawn):
+    """The case's `(frame, query)`."""
     numbers = ORDERS[drawn.order](drawn.n_rows, drawn.n_keys, drawn.seed)
     keys = (KEY_TYPES | FOREIGN_KEY_TYPES)[drawn.key_type](numbers)
     columns = {f"k{i}": key for i, key in enumerate(keys)}
@@ -121,14 +131,17 @@ def test_sweep(case, drawn):
             columns[name] = data.with_missing(column, drawn.seed + 2 + min(i, len(keys)))
     if drawn.fold in ("first", "last", "argmin", "argmax"):
         columns["i"] = np.arange(drawn.n_rows)
+    return Frame(**columns), query
 
-    frame, is_large = Frame(**columns), drawn.n_rows >= 100_000
+
+def test_sweep(case, drawn):
+    (frame, query), is_large = load(drawn), drawn.n_rows >= 100_000
     case.group_by(
         "sweep" if is_large else "sweep, under 100k rows",
         frame,
         query,
         target=1 if is_large else None,
-        peers=groupby.converting_peers if drawn.key_type in FOREIGN_KEY_TYPES else groupby.peers,
+        peers=peers_for(drawn.key_type),
         columns=SOURCES[drawn.source](frame),
-        digest=values.digest(drawn.fold, len(keys)),
+        digest=values.digest(drawn.fold, len(query.keys)),
     )
