@@ -19,12 +19,16 @@ cdef struct KeyTable:
     uint64_t* keys  # the owner keeps room here for every key that it assigns
     uint32_t* slots
     size_t mask
+    uint64_t multiplier  # of the hash that finds a slot
+    int shift
+    size_t strain  # slots stepped over since the multiplier was drawn
+    int n_draws
     uint32_t count
     uint32_t indexed  # keys up to this id are in `slots`
     int known_bits  # of a direct key: in a shard, the others determine its lowest 8
     bint ascending  # each key so far was new or the latest, so no index has been needed
 
-cdef bint in_runs(const Cells* keys, int width, int n) noexcept nogil
+cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept nogil
 cdef bint assign_ids(
     KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
 ) noexcept nogil

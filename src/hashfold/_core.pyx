@@ -2,18 +2,21 @@
 
 from libc.stdint cimport int64_t, uint16_t
 from libc.stdlib cimport free
-from libc.string cimport memcmp, memset
+from libc.string cimport memset
 
 from hashfold._native cimport (
     BATCH,
     COLLIDE,
     LONG_TEXT,
+    STRIP,
     allocate,
     is_long,
     keep_text,
     mix,
     prefetch,
     prefetch_at,
+    prefetch_strip,
+    same_long_text,
     text_bytes,
     text_size,
 )
@@ -40,6 +43,9 @@ ctypedef fused Form:
     FourWords
     ManyWords
     LongText
+
+cdef enum:
+    NEAR_KEYS = 2048  # a table of no more is probed in the L1 cache, or nearly
 
 cdef enum Action:
     ASSIGN, FIND, FIND_AT_HOME, INDEX, CHOOSE_SHARDS, FIND_IN_SHARDS
@@ -68,24 +74,31 @@ cdef inline size_t width_of(Form* form, const KeyShape* shape) noexcept nogil:
 
 
 cdef inline uint64_t hash_key(
-    Form* form, const KeyShape* shape, const uint64_t* key
+    Form* form, const KeyShape* shape, uint64_t multiplier, const uint64_t* key
 ) noexcept nogil:
-    cdef uint64_t second, state = shape.seed
+    """Only its top bits are good. An unlucky multiplier crowds evenly spaced keys together."""
     cdef size_t i, width = width_of(form, shape)
+    cdef uint64_t second, state = shape.seed if width > 1 else 0
     for i in range(width // 2):
         second = key[2 * i + 1]
         if Form is LongText:
             if <int>i < shape.n_texts:
                 second = min(second, LONG_TEXT)  # equal texts have different addresses
-        state = mix(key[2 * i] ^ state, second ^ shape.seed ^ 0xA0761D6478BD642FULL)
+        state = mix(key[2 * i] ^ state, second ^ multiplier)
     if width % 2:
-        state = mix(key[width - 1] ^ state, 0xE7037ED1A0B428DBULL)
-    # The second multiply keeps evenly spaced keys from falling into clusters.
-    return 0 if COLLIDE else state * 0x9E3779B97F4A7C15ULL
+        state = (key[width - 1] ^ state) * multiplier
+    return 0 if COLLIDE else state
 
 
-cdef inline size_t home_slot(uint64_t hashed, size_t mask) noexcept nogil:
-    return hashed >> 24 & mask  # the top byte chooses the shard
+cdef inline uint64_t draw_multiplier(const KeyShape* shape, uint64_t draw) noexcept nogil:
+    """Draw 0 chooses shards, and the later ones slots."""
+    return mix(mix(shape.seed + draw, 0xA0761D6478BD642FULL), 0xE7037ED1A0B428DBULL) | 1
+
+
+cdef inline size_t home_slot(
+    Form* form, const KeyShape* shape, const KeyTable* table, const uint64_t* key
+) noexcept nogil:
+    return hash_key(form, shape, table.multiplier, key) >> table.shift
 
 
 cdef inline bint same_key(
@@ -100,7 +113,9 @@ cdef inline bint same_key(
             if a[start + 1] != b[start + 1] and not (
                 is_long(a + start)
                 and is_long(b + start)
-                and memcmp(text_bytes(a + start), text_bytes(b + start), text_size(a + start)) == 0
+                and same_long_text(
+                    text_bytes(a + start), text_bytes(b + start), text_size(a + start)
+                )
             ):
                 return False
             start += 2
@@ -110,30 +125,30 @@ cdef inline bint same_key(
 
 
 cdef inline uint32_t* search(
-    Form* form, const KeyShape* shape, const KeyTable* table, const uint64_t* key
+    Form* form, const KeyShape* shape, const KeyTable* table, const uint64_t* key, size_t* strain
 ) noexcept nogil:
     """The slot that holds the key's id, or the empty one where it belongs."""
-    cdef size_t slot = home_slot(hash_key(form, shape, key), table.mask)
+    cdef size_t slot = home_slot(form, shape, table, key)
     while table.slots[slot] and not same_key(
         form, shape, key, table.keys + table.slots[slot] * width_of(form, shape)
     ):
         slot = (slot + 1) & table.mask
+        strain[0] += 1
     return table.slots + slot
 
 
 cdef inline void warm_texts(
-    LongText* form, const KeyShape* shape, const KeyTable* table, const Cells* keys, int n
+    const KeyShape* shape, const KeyTable* table, const Cells* keys, int n, const uint32_t* ids
 ) noexcept nogil:
     cdef const uint64_t* key
     cdef int i
     for i in range(n):
+        key = table.keys + <size_t>shape.width * ids[i]
+        prefetch(text_bytes(key))
+        prefetch(text_bytes(key) + text_size(key) - 1)
         key = keys.values + i * keys.stride
         prefetch(text_bytes(key))
         prefetch(text_bytes(key) + text_size(key) - 1)
-        key = table.keys + <size_t>shape.width * table.slots[
-            home_slot(hash_key(form, shape, key), table.mask)
-        ]
-        prefetch(text_bytes(key))
 
 
 cdef inline void mirror_first_key(KeyTable* table) noexcept nogil:
@@ -142,59 +157,74 @@ cdef inline void mirror_first_key(KeyTable* table) noexcept nogil:
         table.keys[word] = table.keys[width + word]
 
 
-cdef void probe(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
+cdef inline size_t try_homes(
+    Form* form, const KeyShape* shape, const KeyTable* table, const Cells* keys, size_t start,
+    size_t count, uint32_t* ids, bint has_ids, uint16_t* misses, size_t n_misses,
+) noexcept nogil:
+    """Try each key's home slot, with no branch to mispredict, and add the misses to their list.
+
+    An empty slot leads to key 0, which copies key 1; and as that key's home slot is never empty,
+    it cannot match there.
+    """
+    cdef const uint64_t* key
+    cdef size_t step, i, missed
+    cdef uint32_t id
+    for step in range(count):
+        i = start + step
+        key = keys.values + i * keys.stride
+        id = ids[i] if has_ids else table.slots[home_slot(form, shape, table, key)]
+        missed = not same_key(form, shape, key, table.keys + id * width_of(form, shape))
+        if not has_ids:
+            ids[i] = id
+        misses[n_misses] = i
+        n_misses += missed
+    return n_misses
+
+
+cdef void probe(Form* form, const Request* request, const Cells* given, int n) noexcept nogil:
     # Local copies, which the compiler can keep in registers while ids are stored.
     cdef KeyShape shape = request.shape[0]
     cdef KeyTable table = request.table[0]
-    cdef const uint64_t* words = keys.values
-    cdef size_t stride = keys.stride, width = width_of(form, &shape)
+    cdef Cells keys = given[0]
+    cdef size_t i, j, word, n_misses = 0, width = width_of(form, &shape), rows = n
+    cdef size_t strip = STRIP, rest = rows % STRIP
     cdef uint32_t* ids = request.ids
     cdef uint16_t[BATCH] misses
-    cdef size_t i, j, word, missed, n_misses = 0
     cdef const uint64_t* key
     cdef uint64_t* stored
     cdef uint32_t* slot
-    cdef uint32_t id
-    cdef Py_ssize_t ahead = keys.ahead
-    cdef bint runs = request.action != FIND_AT_HOME and in_runs(keys, width, n)
+    cdef bint has_ids = False
 
-    if Form is LongText:
-        if table.count > 1024:
-            warm_texts(form, &shape, &table, keys, n)
-    if runs or table.count == 0:
-        for i in range(<size_t>n):
-            misses[n_misses] = i
-            key = words + i * stride
-            prefetch_at(key, ahead)
-            n_misses += i == 0 or not same_key(form, &shape, key, key - stride)
-        runs = True
-    else:
-        # Try each home slot, with no branch to mispredict. An empty slot leads to key 0, which
-        # copies key 1; and as that key's home slot is never empty, it cannot match there.
-        if Form is not OneWord:  # in two short loops, more of the cache misses overlap
-            for i in range(<size_t>n):
-                key = words + i * stride
-                prefetch_at(key, ahead)
-                ids[i] = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
-        for i in range(<size_t>n):
-            key = words + i * stride
-            if Form is OneWord:
-                prefetch_at(key, ahead)
-                id = table.slots[home_slot(hash_key(form, &shape, key), table.mask)]
-            else:
-                id = ids[i]
-            missed = not same_key(form, &shape, key, table.keys + id * width)
-            ids[i], misses[n_misses] = id, i
-            n_misses += missed
-        if request.action == FIND_AT_HOME:
-            for j in range(n_misses):
-                ids[misses[j]] = 0
-            return
+    if table.count == 0:
+        for i in range(rows):
+            misses[i] = i
+        n_misses = rows
+    elif Form is OneWord or Form is TwoWords and table.count <= NEAR_KEYS:
+        for i in range(rows // STRIP):
+            prefetch_strip(keys.values + i * STRIP * keys.stride, keys.stride, keys.ahead)
+            n_misses = try_homes(
+                form, &shape, &table, &keys, i * strip, strip, ids, has_ids, misses, n_misses
+            )
+        n_misses = try_homes(
+            form, &shape, &table, &keys, rows - rest, rest, ids, has_ids, misses, n_misses
+        )
+    else:  # in two short loops, more of the cache misses overlap
+        for i in range(rows):
+            key = keys.values + i * keys.stride
+            prefetch_at(key, keys.ahead)
+            ids[i] = table.slots[home_slot(form, &shape, &table, key)]
+        if Form is LongText and table.count > NEAR_KEYS:
+            warm_texts(&shape, &table, &keys, n, ids)
+        i, has_ids = 0, True
+        n_misses = try_homes(form, &shape, &table, &keys, i, rows, ids, has_ids, misses, n_misses)
+    if request.action == FIND_AT_HOME:
+        for j in range(n_misses):
+            ids[misses[j]] = 0
+        return
 
     for j in range(n_misses):
-        i = misses[j]
-        key = words + i * stride
-        slot = search(form, &shape, &table, key)
+        key = keys.values + misses[j] * keys.stride
+        slot = search(form, &shape, &table, key, &table.strain)
         if slot[0] == 0 and request.action == ASSIGN:
             table.count += 1
             slot[0] = table.count
@@ -204,59 +234,105 @@ cdef void probe(Form* form, const Request* request, const Cells* keys, int n) no
             if Form is LongText:
                 for word in range(<size_t>shape.n_texts):
                     keep_text(stored + 2 * word, request.arena)
-        id = ids[i] = slot[0]
-        if runs:
-            for i in range(i + 1, misses[j + 1] if j + 1 < n_misses else <size_t>n):
-                ids[i] = id
+        ids[misses[j]] = slot[0]
     if request.action == ASSIGN:
         request.table.count = request.table.indexed = table.count
+        request.table.strain = table.strain
         mirror_first_key(&table)
+
+
+cdef void probe_runs(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
+    """Probe once for each run of equal keys."""
+    cdef KeyShape shape = request.shape[0]
+    cdef size_t i, word, stride = keys.stride, width = width_of(form, &shape), n_runs = 1
+    cdef const uint64_t* words = keys.values
+    cdef Py_ssize_t ahead = keys.ahead
+    cdef uint32_t* ids = request.ids
+    cdef uint64_t[BATCH] first_keys
+    cdef uint32_t[BATCH] run_ids
+    cdef uint16_t[BATCH + 1] starts
+    cdef Request of_runs = request[0]
+    cdef Cells firsts = Cells(&first_keys[0], width, NULL, 0, keys.has_long, 0)
+    starts[0] = ids[0] = 0
+    for i in range(1, <size_t>n):
+        prefetch_at(words + i * stride, ahead)
+        starts[n_runs] = i
+        n_runs += not same_key(form, &shape, words + i * stride, words + (i - 1) * stride)
+        ids[i] = n_runs - 1
+    if n_runs * width > BATCH:
+        probe(form, request, keys, n)
+        return
+    for i in range(n_runs):
+        for word in range(width):
+            first_keys[i * width + word] = words[starts[i] * stride + word]
+    of_runs.ids = run_ids
+    probe(form, &of_runs, &firsts, <int>n_runs)
+    for i in range(<size_t>n):
+        ids[i] = run_ids[ids[i]]
+
+
+cdef void index_keys(Form* form, KeyTable* shared, const Cells* keys, int n) noexcept nogil:
+    cdef KeyTable table = shared[0]
+    cdef KeyShape shape = table.shape[0]
+    cdef uint64_t[BATCH] homes
+    cdef size_t i, slot
+    for i in range(<size_t>n):
+        homes[i] = home_slot(form, &shape, &table, keys.values + i * keys.stride)
+        prefetch(table.slots + homes[i])
+    for i in range(<size_t>n):
+        slot = homes[i]
+        while table.slots[slot]:
+            slot = (slot + 1) & table.mask
+            table.strain += 1
+        table.slots[slot] = table.indexed + 1 + i
+    shared.strain, shared.indexed = table.strain, table.indexed + n
+
+
+cdef void probe_shards(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
+    """In three loops, so that each step's cache misses overlap."""
+    cdef const KeyShape* shape = request.shape
+    cdef uint32_t* ids = request.ids
+    cdef (uint32_t*)[BATCH] slots
+    cdef const KeyTable* table
+    cdef const uint64_t* key
+    cdef size_t i, strain = 0, width = width_of(form, shape)
+    for i in range(<size_t>n):
+        table = request.tables[request.shards[i]]
+        slots[i] = table.slots + home_slot(form, shape, table, keys.values + i * keys.stride)
+        prefetch(slots[i])
+    for i in range(<size_t>n):
+        ids[i] = slots[i][0]
+        prefetch(request.tables[request.shards[i]].keys + ids[i] * width)
+    for i in range(<size_t>n):
+        table, key = request.tables[request.shards[i]], keys.values + i * keys.stride
+        if ids[i] and not same_key(form, shape, key, table.keys + ids[i] * width):
+            ids[i] = search(form, shape, table, key, &strain)[0]
 
 
 cdef void serve(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
     cdef KeyShape shape = request.shape[0]
     cdef const uint64_t* words = keys.values
-    cdef size_t i, slot, mask, stride = keys.stride
+    cdef size_t i, stride = keys.stride
     cdef uint8_t* shards = request.shards
-    cdef uint32_t* slots
-    cdef uint32_t* ids = request.ids
-    cdef uint32_t first_id
-    cdef const KeyTable* table
-    cdef const uint64_t* key
     cdef Py_ssize_t ahead = keys.ahead
-    cdef uint64_t[BATCH] hashes
-
-    if request.action <= FIND_AT_HOME:
-        probe(form, request, keys, n)
-    elif request.action == CHOOSE_SHARDS:
+    cdef uint64_t multiplier
+    if request.action == CHOOSE_SHARDS:
+        multiplier = draw_multiplier(&shape, 0)
         for i in range(<size_t>n):
             prefetch_at(words + i * stride, ahead)
-            shards[i] = hash_key(form, &shape, words + i * stride) >> 56
+            shards[i] = hash_key(form, &shape, multiplier, words + i * stride) >> 56
     elif request.action == INDEX:
-        slots, mask, first_id = request.table.slots, request.table.mask, request.table.indexed + 1
-        for i in range(<size_t>n):
-            hashes[i] = home_slot(hash_key(form, &shape, words + i * stride), mask)
-            prefetch(slots + hashes[i])
-        for i in range(<size_t>n):
-            slot = hashes[i]
-            while slots[slot]:
-                slot = (slot + 1) & mask
-            slots[slot] = first_id + i
+        index_keys(form, request.table, keys, n)
+    elif request.action == FIND_IN_SHARDS:
+        probe_shards(form, request, keys, n)
+    elif (
+        request.action != FIND_AT_HOME
+        and (Form is not OneWord or request.table.count > NEAR_KEYS)  # else a probe costs as little
+        and in_runs(keys, shape.width, n, 16)
+    ):
+        probe_runs(form, request, keys, n)
     else:
-        for i in range(<size_t>n):
-            hashes[i] = hash_key(form, &shape, words + i * stride)
-            slot = shards[i] = hashes[i] >> 56
-            prefetch(request.tables[slot].slots + home_slot(hashes[i], request.tables[slot].mask))
-        for i in range(<size_t>n):
-            table = request.tables[shards[i]]
-            ids[i] = table.slots[home_slot(hashes[i], table.mask)]
-            prefetch(table.keys + ids[i] * width_of(form, &shape))
-        for i in range(<size_t>n):
-            table, key = request.tables[shards[i]], words + i * stride
-            if ids[i] and not same_key(
-                form, &shape, key, table.keys + ids[i] * width_of(form, &shape)
-            ):
-                ids[i] = search(form, &shape, table, key)[0]
+        probe(form, request, keys, n)
 
 
 cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept nogil:
@@ -274,22 +350,24 @@ cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept no
         serve(<ManyWords*>NULL, request, keys, n)
 
 
-cdef bint in_runs(const Cells* keys, int width, int n) noexcept nogil:
-    """Whether most keys seem to repeat the one before, going by eight places."""
+cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept nogil:
+    """Whether three keys in four repeat the one before, going by evenly spaced samples."""
     cdef const uint64_t* key
     cdef const uint64_t* before
-    cdef int i, word, n_changes = 0
+    cdef int i, word, n_left = n_samples // 4
     cdef bint changed
-    if n < 16:
+    if n <= n_samples or n < 16:
         return False
-    for i in range(8):
-        key = keys.values + (1 + i * ((n - 2) // 7 - 1 | 1)) * keys.stride
+    for i in range(n_samples):
+        key = keys.values + (1 + i * ((n - 1) // n_samples - 1 | 1)) * keys.stride
         before = key - keys.stride
         changed = key[0] != before[0]
         for word in range(1, 1 if keys.has_long else width):
             changed |= key[word] != before[word]
-        n_changes += changed
-    return n_changes <= 1
+        n_left -= changed
+        if n_left < 0:
+            return False
+    return True
 
 
 cdef bint append_ascending(KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil:
@@ -311,19 +389,42 @@ cdef bint append_ascending(KeyTable* table, const Cells* keys, int n, uint32_t* 
     return not fell
 
 
+cdef inline void read_slots(
+    const uint32_t* slots, size_t shift, const uint64_t* words, size_t stride, size_t n,
+    uint32_t* ids,
+) noexcept nogil:
+    cdef size_t i
+    for i in range(n):
+        ids[i] = slots[words[i * stride] >> shift]
+
+
+cdef inline bint has_zero(const uint32_t* ids, size_t n) noexcept nogil:
+    cdef uint32_t least = 1
+    cdef size_t i, quarter = n // 4
+    for i in range(quarter):  # four at a time, as each step waits for the last
+        least = min(least, min(
+            min(ids[i], ids[quarter + i]), min(ids[2 * quarter + i], ids[3 * quarter + i])
+        ))
+    for i in range(4 * quarter, n):
+        least = min(least, ids[i])
+    return least == 0
+
+
 cdef void probe_directly(
     KeyTable* table, const Cells* keys, int n, uint32_t* ids, bint add
 ) noexcept nogil:
     cdef const uint64_t* words = keys.values
     cdef uint32_t* slots = table.slots
     cdef size_t i, stride = keys.stride, shift = table.known_bits
-    cdef uint32_t least = 1, count = table.count
+    cdef Py_ssize_t ahead = keys.ahead
+    cdef uint32_t count = table.count
     cdef uint64_t key
-    for i in range(<size_t>n):
-        ids[i] = slots[words[i * stride] >> shift]
-    for i in range(<size_t>n):
-        least = min(least, ids[i])
-    if least or not add:
+    for i in range(<size_t>n // STRIP):
+        prefetch_strip(words + i * STRIP * stride, stride, ahead)
+        read_slots(slots, shift, words + i * STRIP * stride, stride, STRIP, ids + i * STRIP)
+    i = n - n % STRIP
+    read_slots(slots, shift, words + i * stride, stride, n % STRIP, ids + i)
+    if not (add and has_zero(ids, n)):
         return
     for i in range(<size_t>n):
         if ids[i] == 0:
@@ -339,41 +440,52 @@ cdef void probe_directly(
 cdef void drop_index(KeyTable* table) noexcept nogil:
     free(table.slots)
     table.slots = NULL
-    table.indexed = 0
+    table.indexed = table.n_draws = 0
+
+
+cdef void empty_index(KeyTable* table) noexcept nogil:
+    memset(table.slots, 0, (table.mask + 1) * sizeof(uint32_t))
+    table.indexed = table.strain = 0
+    table.n_draws += 1
+    table.multiplier = draw_multiplier(table.shape, table.n_draws)
+
+
+cdef inline bint is_unlucky(const KeyTable* table) noexcept nogil:
+    """Whether collisions have cost more than a new index would. Each draw doubles the patience."""
+    return table.strain >> table.n_draws > table.count + table.mask // 8 + 64
 
 
 cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogil:
     """Have slots for `n_keys` at leisure, and at least `least`; then index every key."""
-    cdef size_t n_slots = 16, wanted = min(8 * n_keys, table.shape.sparse_slots)
+    cdef size_t wanted = max(min(8 * n_keys, table.shape.sparse_slots), 2 * n_keys, least)
     cdef Request request
     cdef Cells keys
-    cdef int n
-    wanted = max(wanted, 2 * n_keys, least)
+    cdef int bits = 4
     if table.shape.direct_size:
         wanted = table.shape.direct_size >> table.known_bits
     if table.slots == NULL or table.mask + 1 < wanted:
         if table.slots != NULL and wanted < table.shape.sparse_slots // 2:
             wanted *= 2  # a small table doubles twice at a time
-        while n_slots < wanted:
-            n_slots *= 2
+        while <size_t>1 << bits < wanted:
+            bits += 1
         drop_index(table)
-        table.slots = <uint32_t*>allocate(n_slots * sizeof(uint32_t))
+        table.slots = <uint32_t*>allocate(sizeof(uint32_t) << bits)
         if table.slots == NULL:
             return False
-        memset(table.slots, 0, n_slots * sizeof(uint32_t))
-        table.mask = n_slots - 1
-    while table.indexed < table.count:
+        table.mask, table.shift = (<size_t>1 << bits) - 1, 64 - bits
+        empty_index(table)
+    while table.indexed < table.count or is_unlucky(table):
         if table.shape.direct_size:
             table.indexed += 1
             table.slots[table.keys[table.indexed] >> table.known_bits] = table.indexed
             continue
-        n = min(table.count - table.indexed, <uint32_t>BATCH)
+        if is_unlucky(table):
+            empty_index(table)
         keys.stride = table.shape.width
         keys.values = table.keys + (table.indexed + 1) * keys.stride
         keys.has_long = table.shape.n_texts > 0
         request.action, request.shape, request.table = INDEX, table.shape, table
-        dispatch(&request, &keys, n)
-        table.indexed += n
+        dispatch(&request, &keys, min(table.count - table.indexed, <uint32_t>BATCH))
         mirror_first_key(table)
     return True
 
@@ -438,9 +550,9 @@ cdef void find_in_shards(
     """Give each key its shard, and its id there or 0. Every index must be built."""
     cdef Request request = Request(FIND_IN_SHARDS, tables[0].shape, NULL, tables, ids, shards, NULL)
     cdef int i
+    choose_shards(request.shape, keys, n, shards)
     if not request.shape.direct_size:
         dispatch(&request, keys, n)
         return
-    choose_shards(request.shape, keys, n, shards)
     for i in range(n):
         ids[i] = tables[shards[i]].slots[keys.values[i] >> 8]

@@ -4,7 +4,16 @@ from libc.stdint cimport INT64_MAX, INT64_MIN, uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
-from hashfold._native cimport ALL_ONES, BATCH, arena_clear, canonical_float, is_long, text_size
+from hashfold._native cimport (
+    ALL_ONES,
+    BATCH,
+    STRIP,
+    arena_clear,
+    canonical_float,
+    is_long,
+    lowest_bit,
+    text_size,
+)
 from hashfold._reader cimport TEXT_CELLS, read_cells
 from hashfold._source cimport Source
 
@@ -47,26 +56,32 @@ cdef inline uint64_t strays(const Field* field, uint64_t low, uint64_t high) noe
 
 
 cdef inline uint64_t number_texts(
-    Field field, const uint64_t* cells, int n, uint64_t* codes
+    Field field, const uint64_t* cells, size_t n, uint64_t* codes
 ) noexcept nogil:
     """A text that breaks the pattern gets all ones, and then so does the result."""
-    cdef size_t i, size_bits = field.size_bits, first_byte = min(field.window_start // 8, 8)
+    cdef size_t i, word, size_bits = field.size_bits, first_byte = min(field.window_start // 8, 8)
     cdef uint64_t bits, window = ~too_wide(&field) >> size_bits
-    cdef uint64_t all_low = ALL_ONES, all_high = ALL_ONES, any_low = 0, any_high = 0
+    cdef uint64_t[STRIP] fixed, changed
     cdef int shift = field.window_start - 8 * first_byte
-    for i in range(<size_t>n):
+    for word in range(STRIP):
+        fixed[word], changed[word] = field.fixed[word % 2], 0
+    for i in range(2 * n // STRIP):
+        for word in range(STRIP):
+            changed[word] |= cells[i * STRIP + word] ^ fixed[word]
+    for word in range(2 * n % STRIP):
+        changed[word] |= cells[2 * n - 2 * n % STRIP + word] ^ fixed[word]
+    for i in range(n):
         memcpy(&bits, <const char*>(cells + 2 * i) + first_byte, 8)
         codes[i] = bits >> shift & window
-        all_low &= cells[2 * i]
-        all_high &= cells[2 * i + 1]
-        any_low |= cells[2 * i]
-        any_high |= cells[2 * i + 1]
     if size_bits:
-        for i in range(<size_t>n):
+        for i in range(n):
             codes[i] = codes[i] << 4 | cells[2 * i + 1] >> 56 & 15
-    if not strays(&field, all_low, all_high) | strays(&field, any_low, any_high):
+    bits = 0
+    for word in range(STRIP):
+        bits |= changed[word] & field.fixed_mask[word % 2]
+    if bits == 0:
         return 0
-    for i in range(<size_t>n):
+    for i in range(n):
         codes[i] |= -<uint64_t>(strays(&field, cells[2 * i], cells[2 * i + 1]) != 0)
     return ALL_ONES
 
@@ -83,27 +98,31 @@ cdef inline void spell_text(const Field* field, uint64_t code, uint64_t* cell) n
 
 
 cdef uint64_t number_rows(
-    const Field* field, const Cells* cells, int n, uint64_t* codes
+    const Field* field, const uint64_t* values, size_t n, uint64_t* codes
 ) noexcept nogil:
     """Turn each cell into the number that its field stores. Returns them all, ored."""
-    cdef const uint64_t* values = cells.values
-    cdef uint64_t seen = 0, base = field.base
+    cdef uint64_t base = field.base
     cdef size_t i
+    if field.kind == b"s":
+        return number_texts(field[0], values, n, codes)
     if field.kind == b"f":
-        for i in range(<size_t>n):
+        for i in range(n):
             codes[i] = canonical_float(values[i])
-    elif field.kind == b"s":
-        seen = number_texts(field[0], values, n, codes)
-    else:
-        for i in range(<size_t>n):
+        return 0
+    if base or values != codes:  # a copy even of base 0: another thread may change the input
+        for i in range(n):
             codes[i] = values[i] - base
-            seen |= codes[i]
-    if cells.missing != NULL:
-        seen = 0
-        for i in range(<size_t>n):
-            codes[i] &= <uint64_t>cells.missing[i] - 1
-            seen |= codes[i]
-    return seen
+    return any_bits(codes, n)
+
+
+cdef inline uint64_t any_bits(const uint64_t* words, size_t n) noexcept nogil:
+    cdef uint64_t bits = 0
+    cdef size_t i, quarter = n // 4
+    for i in range(quarter):  # four at a time, as each step waits for the last
+        bits |= (words[i] | words[quarter + i]) | (words[2 * quarter + i] | words[3 * quarter + i])
+    for i in range(4 * quarter, n):
+        bits |= words[i]
+    return bits
 
 
 cdef inline void place(
@@ -133,38 +152,62 @@ cdef bint can_misfit(const Packing* packing, const Reader** readers) noexcept no
     return False
 
 
-cdef inline bint put_stand_ins(
-    uint64_t* codes, const uint8_t* missing, int n, uint8_t* misfits
-) noexcept nogil:
-    """False if a real key is the stand-in."""
-    cdef uint64_t clash = 0
-    cdef size_t i
-    for i in range(<size_t>n):
-        clash |= codes[i] == stand_in
-    if clash and misfits != NULL:
-        for i in range(<size_t>n):
-            misfits[i] |= codes[i] == stand_in
-    if missing != NULL:
-        for i in range(<size_t>n):
-            codes[i] |= stand_in & -<uint64_t>missing[i]
-    return not clash or misfits != NULL
+cdef struct Gaps:
+    # The rows whose key is missing. They are usually few, so patching them beats masking all.
+    size_t count
+    uint16_t[BATCH] rows
 
 
-cdef inline void place_texts(
-    const Cells* cells, int n, uint64_t* words, size_t width
+cdef void list_gaps(uint8_t* flags, size_t n, Gaps* gaps) noexcept nogil:
+    """`flags` must have room for a whole batch."""
+    cdef size_t start, part, count = 0
+    cdef uint64_t bits, eight
+    memset(flags + n, 0, -n % 64)
+    for start in range(0, n, 64):
+        bits = 0
+        for part in range(8):
+            memcpy(&eight, flags + start + 8 * part, 8)
+            bits |= eight * 0x0102040810204080ULL >> 56 << 8 * part
+        while bits:
+            gaps.rows[count] = start + lowest_bit(bits)
+            count += 1
+            bits &= bits - 1
+    gaps.count = count
+
+
+cdef inline void fill_gaps(
+    const Gaps* gaps, uint64_t* words, size_t width, uint64_t value
 ) noexcept nogil:
-    cdef const uint64_t* values = cells.values
-    cdef const uint8_t* missing = cells.missing
-    cdef uint64_t keep
     cdef size_t i
-    if missing == NULL:
+    for i in range(gaps.count):
+        words[gaps.rows[i] * width] = value
+
+
+cdef inline bint is_misfit(const Field* field, uint64_t code) noexcept nogil:
+    return code & too_wide(field) != 0 or field.flag_word == STAND_IN and code == stand_in
+
+
+cdef bint number_keys(
+    const Field* field, const Cells* cells, const Gaps* gaps, int n, uint64_t* codes,
+    uint8_t* misfits,
+) noexcept nogil:
+    cdef uint64_t seen = number_rows(field, cells.values, n, codes), clash = 0
+    cdef size_t i
+    fill_gaps(gaps, codes, 1, 0)
+    if seen & too_wide(field) and gaps.count:  # anything may lie beneath a mask
+        seen = any_bits(codes, n)
+    if field.flag_word == STAND_IN and field.kind != b"f":
         for i in range(<size_t>n):
-            memcpy(words + i * width, values + 2 * i, 16)
-        return
-    for i in range(<size_t>n):
-        keep = <uint64_t>missing[i] - 1
-        words[i * width] = values[2 * i] & keep | ~keep  # no empty text has such bytes
-        words[i * width + 1] = values[2 * i + 1] & keep
+            clash |= -<uint64_t>(codes[i] == stand_in)
+    if seen & too_wide(field) or clash:
+        if misfits == NULL:
+            return False
+        for i in range(<size_t>n):
+            misfits[i] |= is_misfit(field, codes[i])
+            codes[i] &= ~too_wide(field)
+    if field.flag_word == STAND_IN:
+        fill_gaps(gaps, codes, 1, stand_in)
+    return True
 
 
 cdef bint encode_keys(
@@ -180,51 +223,54 @@ cdef bint encode_keys(
     cdef uint8_t[BATCH] flags
     cdef const Field* field = packing.fields
     cdef size_t i, width = packing.width
-    cdef uint64_t overflow
     cdef Cells cells
+    cdef Gaps gaps
+    cdef uint64_t* codes
     cdef int column
-    # A key that is one field and nothing else is written once, or not at all.
-    cdef bint alone = packing.n_fields == 1 and field.flag_word < 0
-    cdef bint as_read = alone and (
-        field.kind == b"T" or field.kind == b"i" and field.bits == 64 and field.flag_word == NO_FLAG
-    )
-    cdef uint64_t* codes = numbers
+    # A key that is one field is written once, or not at all.
+    cdef bint is_whole, alone = packing.n_fields == 1 and field.flag_word <= 0 == field.word + field.shift
     keys[0] = Cells(words, width, NULL, 0, False, 0)
-    if alone:
-        codes = words
-    elif packing.is_shared:
+    if packing.is_shared and not alone:
         memset(words, 0, 8 * n * width)
 
     for column in range(packing.n_fields):
         field = packing.fields + column
-        read_cells(readers[column], start, n, words if as_read else buffer, flags, arena, &cells)
-        if cells.missing != NULL and field.flag_word >= 0:
-            for i in range(<size_t>n):
-                words[i * width + field.flag_word] |= <uint64_t>flags[i] << field.flag_shift
-        elif cells.missing != NULL and field.flag_word == NO_FLAG:
+        is_whole = field.kind == b"T" or (
+            field.kind == b"i" and field.bits == 64 and field.flag_word == NO_FLAG
+        )
+        codes = words if alone else <uint64_t*>numbers
+        if field.kind == b"s" or field.kind == b"T" and not alone:
+            read_cells(readers[column], start, n, buffer, flags, arena, &cells)
+        else:
+            read_cells(readers[column], start, n, codes, flags, arena, &cells)
+        keys.has_long |= cells.has_long and field.kind == b"T"
+        gaps.count = 0
+        if cells.missing != NULL:
+            list_gaps(flags, n, &gaps)
+        if gaps.count and field.flag_word == NO_FLAG:
             if misfits == NULL:
                 return False
-            for i in range(<size_t>n):
-                misfits[i] |= flags[i]
+            for i in range(gaps.count):
+                misfits[gaps.rows[i]] = True
 
-        if field.kind == b"T":
-            keys.has_long |= cells.has_long
-        if as_read and (cells.missing == NULL or field.kind != b"T"):
+        if alone and is_whole and (gaps.count == 0 or cells.values == words):
             keys.values, keys.ahead = cells.values, cells.ahead
         elif field.kind == b"T":
-            place_texts(&cells, n, words + field.word, width)
-        else:
-            overflow = too_wide(field)
-            if number_rows(field, &cells, n, codes) & overflow:
-                if misfits == NULL:
-                    return False
-                for i in range(<size_t>n):
-                    misfits[i] |= codes[i] & overflow != 0
-                    codes[i] &= ~overflow
-            if field.flag_word == STAND_IN and not put_stand_ins(codes, cells.missing, n, misfits):
-                return False
-            if not alone:
-                place(codes, n, field.shift, words + field.word, width, packing.is_shared)
+            for i in range(<size_t>n):
+                memcpy(words + i * width + field.word, cells.values + 2 * i, 16)
+        elif is_whole:
+            place(cells.values, n, 0, words + field.word, width, False)
+        elif not number_keys(field, &cells, &gaps, n, codes, misfits):
+            return False
+        elif not alone:
+            place(codes, n, field.shift, words + field.word, width, packing.is_shared)
+
+        if field.kind == b"T":
+            fill_gaps(&gaps, words + field.word, width, ALL_ONES)  # no empty text has such bytes
+            fill_gaps(&gaps, words + field.word + 1, width, 0)
+        elif field.flag_word >= 0:
+            for i in range(gaps.count):
+                words[gaps.rows[i] * width + field.flag_word] |= 1ULL << field.flag_shift
     return True
 
 

@@ -97,7 +97,9 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
         lane.position += n
         # Sorted and clustered keys touch the table rarely, so its size does not matter.
         if is_crowded(shard, round.group_limit) and not (
-            shard.table.ascending or in_runs(&keys, shape.key.width, n)
+            shard.table.ascending
+            or in_runs(&keys, shape.key.width, n, 16)
+            or in_runs(&keys, shape.key.width, n, n - 1)
         ):
             outcome = CROWDED
             if not round.states_wait:

@@ -16,6 +16,11 @@ cdef extern from *:
     #else
     #define hf_prefetch(p) _mm_prefetch((const char *)(p), _MM_HINT_T0)
     #endif
+    static inline int hf_lowest_bit(uint64_t a) {
+        unsigned long bit;
+        _BitScanForward64(&bit, a);
+        return bit;
+    }
     #define hf_prefetch_write hf_prefetch
     #define hf_prefetch_far hf_prefetch
     static inline uint64_t hf_mix(uint64_t a, uint64_t b) { return a * b ^ __umulh(a, b); }
@@ -26,6 +31,7 @@ cdef extern from *:
     #else
     #define hf_add_wraps(a, b, sum) __builtin_expect(__builtin_add_overflow(a, b, sum), 0)
     #define hf_swap_bytes __builtin_bswap64
+    #define hf_lowest_bit __builtin_ctzll
     #define hf_prefetch(p) __builtin_prefetch(p)
     #define hf_prefetch_far(p) __builtin_prefetch(p, 0, 2)
     #define hf_prefetch_write(p) __builtin_prefetch(p, 1)
@@ -44,6 +50,7 @@ cdef extern from *:
     """
     bint add_wraps "hf_add_wraps"(int64_t a, int64_t b, int64_t* total) nogil
     uint64_t swap_bytes "hf_swap_bytes"(uint64_t) nogil
+    int lowest_bit "hf_lowest_bit"(uint64_t) nogil
     void prefetch "hf_prefetch"(const void*) nogil
     void prefetch_far "hf_prefetch_far"(const void*) nogil  # into the L2 cache
     void prefetch_write "hf_prefetch_write"(const void*) nogil
@@ -58,10 +65,14 @@ cdef extern from *:
     const uint64_t LONG_TEXT "(0xFFULL << 56)"
 
 cdef extern from "xxhash.h":
-    uint64_t XXH3_64bits(const void*, size_t) nogil
+    """
+    XXH_NO_INLINE uint64_t hf_hash_bytes(const void *p, size_t n) { return XXH3_64bits(p, n); }
+    """
+    uint64_t hash_bytes "hf_hash_bytes"(const void*, size_t) nogil  # inlined, it crowds every loop
 
 cdef enum:
     BATCH = 512  # rows handled at a time, so that every step's output stays in the L1 cache
+    STRIP = 8  # rows that a hot loop unrolls; their words fill a cache line
     SHORT_TEXT = 15
 
 
@@ -162,15 +173,15 @@ cdef inline void make_short_texts(
     uint64_t* cells, const char* data, size_t size, size_t n
 ) noexcept nogil:
     """Adjacent texts of one size. Reads 16 bytes of each, and masks: real sizes defeat a branch."""
-    cdef uint64_t[2] text, mask, tag
-    cdef size_t i, word
+    cdef uint8_t[16] text, mask
+    cdef size_t i, byte
     memcpy(mask, ONES_THEN_ZEROS + 16 - size, 16)
-    tag[0], tag[1] = 0, <uint64_t>size << 56
     for i in range(n):
         memcpy(text, data + i * size, 16)
-        for word in range(2):
-            text[word] = text[word] & mask[word] | tag[word]
+        for byte in range(16):
+            text[byte] &= mask[byte]
         memcpy(cells + 2 * i, text, 16)
+        (<uint8_t*>cells)[16 * i + 15] = size
 
 
 cdef inline bint make_text(
@@ -178,7 +189,7 @@ cdef inline bint make_text(
 ) noexcept nogil:
     """Write the cell for `data`, of which `readable` bytes may be read. True if it is long."""
     if size > SHORT_TEXT:
-        cell[0] = (0 if COLLIDE else XXH3_64bits(data, size) << 32) | (size & 0xFFFFFFFFU)
+        cell[0] = (0 if COLLIDE else hash_bytes(data, size) << 32) | (size & 0xFFFFFFFFU)
         point_text(cell, data)
         return True
     if readable >= 16:
@@ -189,6 +200,21 @@ cdef inline bint make_text(
         if size:
             memcpy(cell, data, size)
     return False
+
+
+cdef inline bint same_long_text(const char* a, const char* b, size_t size) noexcept nogil:
+    """Up to 64 bytes, four overlapping pieces cost less than a call and its branches on size."""
+    cdef uint64_t[2] x, y
+    cdef uint64_t difference = 0
+    cdef size_t piece, start
+    if size > 64:
+        return memcmp(a, b, size) == 0
+    for piece in range(4):
+        start = min(16 * piece, size - 16)
+        memcpy(x, a + start, 16)
+        memcpy(y, b + start, 16)
+        difference |= x[0] ^ y[0] | x[1] ^ y[1]
+    return difference == 0
 
 
 cdef inline void keep_text(uint64_t* cell, Arena* arena) noexcept nogil:
@@ -230,6 +256,15 @@ cdef struct Cells:
 
 cdef inline void prefetch_at(const uint64_t* words, Py_ssize_t offset) noexcept nogil:
     prefetch(<const void*>(<size_t>words + 8 * <size_t>offset))  # it may lie outside any array
+
+
+cdef inline void prefetch_strip(
+    const uint64_t* words, size_t stride, Py_ssize_t ahead
+) noexcept nogil:
+    cdef size_t line
+    prefetch_at(words, ahead)
+    for line in range(1, stride):
+        prefetch_at(words, ahead + 8 * line)
 
 
 cdef inline int64_t share(int64_t total, int64_t part, int64_t n_parts) noexcept nogil:

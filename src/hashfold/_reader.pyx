@@ -13,10 +13,14 @@ from hashfold._native cimport (
     arena_take,
     as_float,
     as_word,
+    is_long,
     keep_text,
     make_short_texts,
     make_text,
     prefetch_far,
+    same_long_text,
+    text_bytes,
+    text_size,
 )
 
 cnp.import_array()
@@ -146,6 +150,25 @@ cdef inline void prefetch_rows(const Chunk* chunk, int64_t row, int n) noexcept 
             prefetch_far(<const char*>(address + i * chunk.stride))
 
 
+cdef inline bint next_text(
+    uint64_t* cells, size_t row, const char* data, size_t size, size_t readable
+) noexcept nogil:
+    """A long text that repeats the one before takes its cell, and so needs no hash or comparing."""
+    cdef uint64_t* cell = cells + 2 * row
+    cdef uint64_t end, rival_end
+    cdef const char* rival
+    if size > SHORT_TEXT and row and is_long(cell - 2):
+        rival = text_bytes(cell - 2)
+        memcpy(&end, data + size - 8, 8)
+        memcpy(&rival_end, rival + text_size(cell - 2) - 8, 8)
+        if (end ^ rival_end | size ^ text_size(cell - 2)) == 0 and same_long_text(
+            data, rival, size
+        ):
+            memcpy(cell, cell - 2, 16)
+            return True
+    return make_text(cell, data, size, readable)
+
+
 cdef bint read_offsets(
     const Offset* offsets, const Chunk* chunk, int n, uint64_t* words
 ) noexcept nogil:
@@ -168,7 +191,7 @@ cdef bint read_offsets(
     for i in range(<size_t>n):
         stop = min(<size_t>offsets[i + 1], heap_size)
         start = min(<size_t>offsets[i], stop)
-        has_long |= make_text(words + 2 * i, heap + start, stop - start, heap_size - start)
+        has_long |= next_text(words, i, heap + start, stop - start, heap_size - start)
     return has_long
 
 
@@ -186,7 +209,7 @@ cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) no
             chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
         ):
             data = (<const char**>chunk.heap)[view[2]] + view[3]
-            has_long |= make_text(words + 2 * i, data, size, size)
+            has_long |= next_text(words, i, data, size, size)
         else:  # the view of a null may point anywhere
             words[2 * i] = words[2 * i + 1] = 0
     return has_long
@@ -281,6 +304,7 @@ cdef bint read_values(
     """Write the cells of `n` rows of one chunk. True if any is a long text."""
     cdef const char* data = <const char*>(<size_t>chunk.data + <size_t>row * chunk.stride)
     cdef uint8_t[BATCH] truths
+    cdef uint64_t number = <size_t>data, step = chunk.stride
     cdef Py_ssize_t i
     if SIGNED <= reader.format <= BOOL:
         read_numbers(reader, data, chunk.stride, n, words)
@@ -292,7 +316,8 @@ cdef bint read_values(
         widen_all(<uint8_t*>NULL, <const char*>truths, 1, n, words)
     elif reader.format == COUNTER:
         for i in range(n):
-            words[i] = <size_t>data + <size_t>i * chunk.stride
+            words[i] = number
+            number += step
     elif reader.format == WORDS or reader.format == TEXT_CELLS:
         for i in range(n):
             memcpy(words + i * reader.width, data + i * chunk.stride, reader.itemsize)

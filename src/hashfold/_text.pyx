@@ -9,7 +9,7 @@ from numpy cimport PyArray_StringDTypeObject, npy_packed_static_string, npy_stri
 
 from hashfold._crew cimport run_tasks
 from hashfold._native cimport (
-    XXH3_64bits,
+    hash_bytes,
     is_long,
     keep_text,
     prefetch,
@@ -162,7 +162,7 @@ def hashes(TextCells cells):
     cdef uint64_t[::1] hashed = result
     cdef Py_ssize_t i
     for i in range(len(cells)):
-        hashed[i] = XXH3_64bits(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
+        hashed[i] = hash_bytes(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
     return result
 
 
@@ -172,7 +172,7 @@ def hash_words(const uint64_t[::1] words):
     cdef uint64_t[::1] hashed = result
     cdef Py_ssize_t i
     for i in range(len(words)):
-        hashed[i] = XXH3_64bits(&words[i], 8)
+        hashed[i] = hash_bytes(&words[i], 8)
     return result
 
 

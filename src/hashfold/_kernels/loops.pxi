@@ -4,15 +4,25 @@
 from libc.stdint cimport uint32_t
 
 from hashfold._kernels.kernel cimport FoldRows, Heap, Kernel, Rows, make_kernel
+from hashfold._native cimport STRIP, Cells, prefetch_at
+
+
+cdef inline void step_rows(
+    const Options* options, State* states, const uint32_t* ids, const Cells* a, const Cells* b,
+    size_t start, size_t count,
+) noexcept nogil:
+    cdef size_t i, offset
+    for offset in range(count):
+        i = start + offset
+        step(&states[ids[i]], a.values[i * a.stride], b.values[i * b.stride], options)
 
 
 cdef void update(const Options* shared, State* states, const Rows* rows, Heap* heap) noexcept nogil:
     # Local copies, which the compiler can keep in registers while states are stored.
     cdef Options options = shared[0]
     cdef const uint32_t* ids = rows.ids
-    cdef const uint64_t* a = rows.a.values
-    cdef const uint64_t* b = rows.b.values
-    cdef size_t i = 0, n = rows.n, a_stride = rows.a.stride, b_stride = rows.b.stride
+    cdef Cells a = rows.a, b = rows.b
+    cdef size_t i = 0, n = rows.n
     cdef State state
     cdef uint32_t id
     if rows.in_runs:  # each step would otherwise wait for the last one's store
@@ -20,12 +30,16 @@ cdef void update(const Options* shared, State* states, const Rows* rows, Heap* h
             id = ids[i]
             state = states[id]
             while i < n and ids[i] == id:
-                step(&state, a[i * a_stride], b[i * b_stride], &options)
+                step(&state, a.values[i * a.stride], b.values[i * b.stride], &options)
                 i += 1
             states[id] = state
-    else:
-        for i in range(n):
-            step(&states[ids[i]], a[i * a_stride], b[i * b_stride], &options)
+        return
+    while i + STRIP <= n:
+        prefetch_at(a.values + i * a.stride, a.ahead)
+        prefetch_at(b.values + i * b.stride, b.ahead)
+        step_rows(&options, states, ids, &a, &b, i, STRIP)
+        i += STRIP
+    step_rows(&options, states, ids, &a, &b, i, n - i)
 
 
 cdef void merge(const Options* shared, State* states, const Rows* rows, Heap* heap) noexcept nogil:

@@ -51,6 +51,8 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
         one = IntExtreme(rank_of_integer(options, a), 1)
     elif State is Best:
         one = Best(rank_of(options, a), b, 1)
+        if one.rank < state.rank:  # most rows lose, and `join` is long
+            return
     else:
         one.value, one.seen = a, 1
     join(state, &one, options)

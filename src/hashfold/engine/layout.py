@@ -16,6 +16,7 @@ from hashfold.columns.types import ColumnType
 _SAMPLES = 32
 _TEXT_BITS = 120  # of a cell; its size comes after them
 _WINDOW_BITS = 56  # what one load can reach, from any bit
+_DIRECT_TEXT_SLOTS = 1 << 14
 _CELL = (1 << 128) - 1
 
 
@@ -125,6 +126,8 @@ def make_layout(
     ]
     n_texts = needed.count(None)
     direct_size = 1 << sum(numbers + flags)
+    if any(type.kind in "TS" for type in types):  # their codes are sparse, and share cache sets
+        direct_slots = min(direct_slots, _DIRECT_TEXT_SLOTS)
     if n_texts or direct_size > direct_slots:
         direct_size = 0
     places, width = _place(flags + numbers, 2 * n_texts)
