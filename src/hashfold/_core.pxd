@@ -33,13 +33,11 @@ cdef bint assign_ids(
     KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
 ) noexcept nogil
 cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil
+cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil
 cdef void drop_index(KeyTable* table) noexcept nogil
 cdef void find_ids(
     const KeyTable* table, const Cells* keys, int n, uint32_t* ids, bint at_home
 ) noexcept nogil
 cdef void choose_shards(
     const KeyShape* shape, const Cells* keys, int n, uint8_t* shards
-) noexcept nogil
-cdef void find_in_shards(
-    const KeyTable** tables, const Cells* keys, int n, uint8_t* shards, uint32_t* ids
 ) noexcept nogil

@@ -10,11 +10,12 @@ from hashfold._native cimport (
     LONG_TEXT,
     STRIP,
     allocate,
+    cells_at,
     is_long,
     keep_text,
     mix,
     prefetch,
-    prefetch_at,
+    prefetch_row,
     prefetch_strip,
     same_long_text,
     text_bytes,
@@ -48,13 +49,12 @@ cdef enum:
     NEAR_KEYS = 2048  # a table of no more is probed in the L1 cache, or nearly
 
 cdef enum Action:
-    ASSIGN, FIND, FIND_AT_HOME, INDEX, CHOOSE_SHARDS, FIND_IN_SHARDS
+    ASSIGN, FIND, FIND_AT_HOME, INDEX, CHOOSE_SHARDS
 
 cdef struct Request:
     Action action
     const KeyShape* shape
     KeyTable* table
-    const KeyTable** tables
     uint32_t* ids
     uint8_t* shards
     Arena* arena
@@ -201,7 +201,7 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
         n_misses = rows
     elif Form is OneWord or Form is TwoWords and table.count <= NEAR_KEYS:
         for i in range(rows // STRIP):
-            prefetch_strip(keys.values + i * STRIP * keys.stride, keys.stride, keys.ahead)
+            prefetch_strip(&keys, i * STRIP)
             n_misses = try_homes(
                 form, &shape, &table, &keys, i * strip, strip, ids, has_ids, misses, n_misses
             )
@@ -211,7 +211,7 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
     else:  # in two short loops, more of the cache misses overlap
         for i in range(rows):
             key = keys.values + i * keys.stride
-            prefetch_at(key, keys.ahead)
+            prefetch_row(&keys, i)
             ids[i] = table.slots[home_slot(form, &shape, &table, key)]
         if Form is LongText and table.count > NEAR_KEYS:
             warm_texts(&shape, &table, &keys, n, ids)
@@ -246,16 +246,16 @@ cdef void probe_runs(Form* form, const Request* request, const Cells* keys, int 
     cdef KeyShape shape = request.shape[0]
     cdef size_t i, word, stride = keys.stride, width = width_of(form, &shape), n_runs = 1
     cdef const uint64_t* words = keys.values
-    cdef Py_ssize_t ahead = keys.ahead
+    cdef Cells local = keys[0]
     cdef uint32_t* ids = request.ids
     cdef uint64_t[BATCH] first_keys
     cdef uint32_t[BATCH] run_ids
     cdef uint16_t[BATCH + 1] starts
     cdef Request of_runs = request[0]
-    cdef Cells firsts = Cells(&first_keys[0], width, NULL, 0, keys.has_long, 0)
+    cdef Cells firsts = cells_at(first_keys, width, keys.has_long)
     starts[0] = ids[0] = 0
     for i in range(1, <size_t>n):
-        prefetch_at(words + i * stride, ahead)
+        prefetch_row(&local, i)
         starts[n_runs] = i
         n_runs += not same_key(form, &shape, words + i * stride, words + (i - 1) * stride)
         ids[i] = n_runs - 1
@@ -288,43 +288,20 @@ cdef void index_keys(Form* form, KeyTable* shared, const Cells* keys, int n) noe
     shared.strain, shared.indexed = table.strain, table.indexed + n
 
 
-cdef void probe_shards(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
-    """In three loops, so that each step's cache misses overlap."""
-    cdef const KeyShape* shape = request.shape
-    cdef uint32_t* ids = request.ids
-    cdef (uint32_t*)[BATCH] slots
-    cdef const KeyTable* table
-    cdef const uint64_t* key
-    cdef size_t i, strain = 0, width = width_of(form, shape)
-    for i in range(<size_t>n):
-        table = request.tables[request.shards[i]]
-        slots[i] = table.slots + home_slot(form, shape, table, keys.values + i * keys.stride)
-        prefetch(slots[i])
-    for i in range(<size_t>n):
-        ids[i] = slots[i][0]
-        prefetch(request.tables[request.shards[i]].keys + ids[i] * width)
-    for i in range(<size_t>n):
-        table, key = request.tables[request.shards[i]], keys.values + i * keys.stride
-        if ids[i] and not same_key(form, shape, key, table.keys + ids[i] * width):
-            ids[i] = search(form, shape, table, key, &strain)[0]
-
-
 cdef void serve(Form* form, const Request* request, const Cells* keys, int n) noexcept nogil:
     cdef KeyShape shape = request.shape[0]
     cdef const uint64_t* words = keys.values
     cdef size_t i, stride = keys.stride
     cdef uint8_t* shards = request.shards
-    cdef Py_ssize_t ahead = keys.ahead
+    cdef Cells local = keys[0]
     cdef uint64_t multiplier
     if request.action == CHOOSE_SHARDS:
         multiplier = draw_multiplier(&shape, 0)
         for i in range(<size_t>n):
-            prefetch_at(words + i * stride, ahead)
+            prefetch_row(&local, i)
             shards[i] = hash_key(form, &shape, multiplier, words + i * stride) >> 56
     elif request.action == INDEX:
         index_keys(form, request.table, keys, n)
-    elif request.action == FIND_IN_SHARDS:
-        probe_shards(form, request, keys, n)
     elif (
         request.action != FIND_AT_HOME
         and (Form is not OneWord or request.table.count > NEAR_KEYS)  # else a probe costs as little
@@ -416,11 +393,11 @@ cdef void probe_directly(
     cdef const uint64_t* words = keys.values
     cdef uint32_t* slots = table.slots
     cdef size_t i, stride = keys.stride, shift = table.known_bits
-    cdef Py_ssize_t ahead = keys.ahead
+    cdef Cells local = keys[0]
     cdef uint32_t count = table.count
     cdef uint64_t key
     for i in range(<size_t>n // STRIP):
-        prefetch_strip(words + i * STRIP * stride, stride, ahead)
+        prefetch_strip(&local, i * STRIP)
         read_slots(slots, shift, words + i * STRIP * stride, stride, STRIP, ids + i * STRIP)
     i = n - n % STRIP
     read_slots(slots, shift, words + i * stride, stride, n % STRIP, ids + i)
@@ -455,9 +432,12 @@ cdef inline bint is_unlucky(const KeyTable* table) noexcept nogil:
     return table.strain >> table.n_draws > table.count + table.mask // 8 + 64
 
 
-cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogil:
-    """Have slots for `n_keys` at leisure, and at least `least`; then index every key."""
-    cdef size_t wanted = max(min(8 * n_keys, table.shape.sparse_slots), 2 * n_keys, least)
+cdef inline size_t roomy_slots(const KeyTable* table, size_t n_keys) noexcept nogil:
+    return max(min(8 * n_keys, table.shape.sparse_slots), 2 * n_keys)
+
+
+cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil:
+    """Have at least `wanted` slots, and index every key. False if memory ran out."""
     cdef Request request
     cdef Cells keys
     cdef int bits = 4
@@ -492,19 +472,19 @@ cdef bint grow_index(KeyTable* table, size_t n_keys, size_t least) noexcept nogi
 
 cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil:
     """Make the table ready for look-ups, and for `n_keys` keys. False if memory ran out."""
-    return grow_index(table, max(n_keys, table.count), 0)
+    return grow_index(table, roomy_slots(table, max(n_keys, table.count)))
 
 
 cdef bint assign_ids(
     KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
 ) noexcept nogil:
     """Give each key its id, adding the new ones. False if memory ran out."""
-    cdef Request request = Request(ASSIGN, table.shape, table, NULL, ids, NULL, arena)
+    cdef Request request = Request(ASSIGN, table.shape, table, ids, NULL, arena)
     if table.ascending:
         if table.shape.width == 1 and append_ascending(table, keys, n, ids):
             return True
         table.ascending = False
-    if not grow_index(table, table.count, table.count + 4 * <size_t>n):
+    if not grow_index(table, max(roomy_slots(table, table.count), table.count + 4 * <size_t>n)):
         return False
     if table.shape.direct_size:
         probe_directly(table, keys, n, ids, True)
@@ -520,7 +500,7 @@ cdef void find_ids(
 
     `at_home` is quicker, and overlooks the few keys that are not in their home slot.
     """
-    cdef Request request = Request(FIND, table.shape, <KeyTable*>table, NULL, ids, NULL, NULL)
+    cdef Request request = Request(FIND, table.shape, <KeyTable*>table, ids, NULL, NULL)
     if at_home:
         request.action = FIND_AT_HOME
     if table.shape.direct_size:
@@ -532,7 +512,7 @@ cdef void find_ids(
 cdef void choose_shards(
     const KeyShape* shape, const Cells* keys, int n, uint8_t* shards
 ) noexcept nogil:
-    cdef Request request = Request(CHOOSE_SHARDS, shape, NULL, NULL, NULL, shards, NULL)
+    cdef Request request = Request(CHOOSE_SHARDS, shape, NULL, NULL, shards, NULL)
     cdef const uint64_t* words = keys.values
     cdef uint32_t key
     cdef int i
@@ -542,17 +522,3 @@ cdef void choose_shards(
     for i in range(n):  # the higher bits are mixed in, or evenly spaced keys would share a shard
         key = words[i]
         shards[i] = key + ((key >> 8) * 0x9E3779B1U >> 24)
-
-
-cdef void find_in_shards(
-    const KeyTable** tables, const Cells* keys, int n, uint8_t* shards, uint32_t* ids
-) noexcept nogil:
-    """Give each key its shard, and its id there or 0. Every index must be built."""
-    cdef Request request = Request(FIND_IN_SHARDS, tables[0].shape, NULL, tables, ids, shards, NULL)
-    cdef int i
-    choose_shards(request.shape, keys, n, shards)
-    if not request.shape.direct_size:
-        dispatch(&request, keys, n)
-        return
-    for i in range(n):
-        ids[i] = tables[shards[i]].slots[keys.values[i] >> 8]

@@ -10,7 +10,7 @@ from libc.string cimport memcpy, memset
 
 from hashfold._core cimport N_SHARDS, build_index, drop_index
 from hashfold._crew cimport run_tasks
-from hashfold._native cimport BATCH, Cells, allocate, prefetch, prefetch_at
+from hashfold._native cimport BATCH, Cells, allocate, cells_at, prefetch, prefetch_row
 from hashfold._scatter cimport Chain
 from hashfold._store cimport DONE, GROUP_LIMIT, Shape, Shard, fold_rows, group_rows, move_shard
 
@@ -59,12 +59,14 @@ cdef bint fold_piece(const Drain* job, Piece* piece, size_t index, Cells* values
             chain.cursor = <uint64_t*><size_t>chain.end[0]
             chain.end = chain.cursor + record.block_rows * words
         n = min(left, <size_t>(chain.end - chain.cursor) // words)
-        keys = Cells(chain.cursor, words, NULL, 0, piece.buffer.has_long, 0)
+        keys = cells_at(chain.cursor, words, piece.buffer.has_long)
         if left > <size_t>n:
-            keys.ahead = <uint64_t*><size_t>chain.end[0] - chain.cursor
-            prefetch_at(chain.cursor, keys.ahead + record.block_rows * words)
+            keys.upcoming, keys.upcoming_row_bytes = chain.end[0], 8 * words
+            prefetch_row(&keys, record.block_rows)  # its link
         for i in range(record.n_values):
-            values[i] = Cells(chain.cursor + record.offsets[i], words, NULL, 8 * words, False, 0)
+            values[i] = cells_at(chain.cursor + record.offsets[i], words, False)
+            values[i].missing_stride = 8 * words
+            values[i].upcoming, values[i].upcoming_row_bytes = keys.upcoming + 16 * words, 8 * words
             if record.flag_offsets[i] >= 0:
                 values[i].missing = <uint8_t*>chain.cursor + record.flag_offsets[i]
         before = shard.table.count

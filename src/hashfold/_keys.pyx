@@ -10,6 +10,7 @@ from hashfold._native cimport (
     STRIP,
     arena_clear,
     canonical_float,
+    cells_at,
     is_long,
     lowest_bit,
     text_size,
@@ -229,7 +230,7 @@ cdef bint encode_keys(
     cdef int column
     # A key that is one field is written once, or not at all.
     cdef bint is_whole, alone = packing.n_fields == 1 and field.flag_word <= 0 == field.word + field.shift
-    keys[0] = Cells(words, width, NULL, 0, False, 0)
+    keys[0] = cells_at(words, width, False)
     if packing.is_shared and not alone:
         memset(words, 0, 8 * n * width)
 
@@ -244,6 +245,8 @@ cdef bint encode_keys(
         else:
             read_cells(readers[column], start, n, codes, flags, arena, &cells)
         keys.has_long |= cells.has_long and field.kind == b"T"
+        if cells.upcoming_row_bytes > keys.upcoming_row_bytes:
+            keys.upcoming, keys.upcoming_row_bytes = cells.upcoming, cells.upcoming_row_bytes
         gaps.count = 0
         if cells.missing != NULL:
             list_gaps(flags, n, &gaps)
@@ -254,7 +257,7 @@ cdef bint encode_keys(
                 misfits[gaps.rows[i]] = True
 
         if alone and is_whole and (gaps.count == 0 or cells.values == words):
-            keys.values, keys.ahead = cells.values, cells.ahead
+            keys.values = cells.values
         elif field.kind == b"T":
             for i in range(<size_t>n):
                 memcpy(words + i * width + field.word, cells.values + 2 * i, 16)

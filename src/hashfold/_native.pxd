@@ -251,20 +251,26 @@ cdef struct Cells:
     const uint8_t* missing  # NULL when no row is missing
     size_t missing_stride
     bint has_long
-    Py_ssize_t ahead  # words from a row to one that comes a batch later: a hint for prefetching
+    # Where the next batch's input lies. Asked for from within a loop that has other work to do,
+    # it arrives for free. The addresses may lie outside any array.
+    size_t upcoming, upcoming_row_bytes
+
+
+cdef inline Cells cells_at(const uint64_t* values, size_t stride, bint has_long) noexcept nogil:
+    return Cells(values, stride, NULL, 1, has_long, <size_t>values, 0)
 
 
 cdef inline void prefetch_at(const uint64_t* words, Py_ssize_t offset) noexcept nogil:
     prefetch(<const void*>(<size_t>words + 8 * <size_t>offset))  # it may lie outside any array
 
 
-cdef inline void prefetch_strip(
-    const uint64_t* words, size_t stride, Py_ssize_t ahead
-) noexcept nogil:
-    cdef size_t line
-    prefetch_at(words, ahead)
-    for line in range(1, stride):
-        prefetch_at(words, ahead + 8 * line)
+cdef inline void prefetch_row(const Cells* cells, size_t row) noexcept nogil:
+    prefetch(<const void*>(cells.upcoming + row * cells.upcoming_row_bytes))
+
+
+cdef inline void prefetch_strip(const Cells* cells, size_t row) noexcept nogil:
+    prefetch_row(cells, row)
+    prefetch_row(cells, row + STRIP // 2)
 
 
 cdef inline int64_t share(int64_t total, int64_t part, int64_t n_parts) noexcept nogil:

@@ -13,6 +13,7 @@ from hashfold._native cimport (
     arena_take,
     as_float,
     as_word,
+    cells_at,
     is_long,
     keep_text,
     make_short_texts,
@@ -402,7 +403,10 @@ cdef void read_cells(
     cdef int i, step, done = 0
     cdef int64_t row
     cdef uint64_t tags = 0
-    cells[0] = Cells(words, reader.width, NULL, 1, False, 0)
+    cells[0] = cells_at(words, reader.width, False)
+    if reader.format != NOTHING and reader.format != COUNTER:
+        cells.upcoming = <size_t>chunk.data + <size_t>(start + n - chunk.start) * chunk.stride
+        cells.upcoming_row_bytes = chunk.stride
     while done < n:
         row = start + done - chunk.start
         step = min(n - done, chunk.stop - start - done)
@@ -410,7 +414,6 @@ cdef void read_cells(
             read_flags(chunk, row, step, flags + done)
         if step == n and holds_cells(reader, chunk):
             cells.values = <const uint64_t*>chunk.data + row * reader.width
-            cells.ahead = BATCH * reader.width
         else:
             cells.has_long |= read_values(
                 reader, chunk, row, step, words + done * reader.width, flags + done, arena

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from hashfold._core cimport KeyShape, KeyTable
 from hashfold._kernels.kernel cimport Heap, Loops
 from hashfold._keys cimport Layout, Packing
-from hashfold._native cimport Arena, Cells
+from hashfold._native cimport Arena, Cells, cells_at
 from hashfold._reader cimport Reader
 
 
@@ -107,4 +107,4 @@ cdef inline uint64_t* state_of(
 
 cdef inline Cells keys_of(const Shape* shape, const Shard* shard, size_t first_id) noexcept nogil:
     cdef size_t width = shape.key.width
-    return Cells(shard.table.keys + first_id * width, width, NULL, 0, shape.key.n_texts > 0, 0)
+    return cells_at(shard.table.keys + first_id * width, width, shape.key.n_texts > 0)

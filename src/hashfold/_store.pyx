@@ -132,7 +132,7 @@ cdef void fold_rows(
     const Shape* shape, const Wire* wires, Shard* shard, const uint32_t* ids, int n,
     const Cells* values,
 ) noexcept nogil:
-    cdef Cells nothing = Cells(&no_value, 0, NULL, 0, False, 0)
+    cdef Cells nothing = cells_at(&no_value, 0, False)
     cdef uint32_t[BATCH] kept
     cdef const Loops* loops
     cdef Rows rows
@@ -160,7 +160,7 @@ cdef void merge_groups(
     rows.ids, rows.n = ids, n
     for fold in range(shape.n_folds):
         loops = shape.folds[fold]
-        rows.a = Cells(state_of(shape, later, fold, first), loops.state_words, NULL, 0, False, 0)
+        rows.a = cells_at(state_of(shape, later, fold, first), loops.state_words, False)
         loops.merge(&loops.options, state_of(shape, shard, fold, 0), &rows, &shard.heap)
 
 

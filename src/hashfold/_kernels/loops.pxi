@@ -4,7 +4,7 @@
 from libc.stdint cimport uint32_t
 
 from hashfold._kernels.kernel cimport FoldRows, Heap, Kernel, Rows, make_kernel
-from hashfold._native cimport STRIP, Cells, prefetch_at
+from hashfold._native cimport STRIP, Cells, prefetch_row
 
 
 cdef inline void step_rows(
@@ -35,8 +35,8 @@ cdef void update(const Options* shared, State* states, const Rows* rows, Heap* h
             states[id] = state
         return
     while i + STRIP <= n:
-        prefetch_at(a.values + i * a.stride, a.ahead)
-        prefetch_at(b.values + i * b.stride, b.ahead)
+        prefetch_row(&a, i)
+        prefetch_row(&b, i)
         step_rows(&options, states, ids, &a, &b, i, STRIP)
         i += STRIP
     step_rows(&options, states, ids, &a, &b, i, n - i)

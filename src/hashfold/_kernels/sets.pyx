@@ -14,6 +14,7 @@ from hashfold._native cimport (
     arena_clear,
     arena_take,
     canonical_float,
+    cells_at,
     compare_text,
     is_long,
 )
@@ -41,7 +42,7 @@ cdef bint resize(Records* state, size_t capacity, size_t width, Heap* heap) noex
 cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil:
     """Point a long text at the heap's one copy of it."""
     cdef KeyTable* texts = &heap.texts
-    cdef Cells cells = Cells(cell, 2, NULL, 0, True, 0)
+    cdef Cells cells = cells_at(cell, 2, True)
     cdef Records room = Records(texts.keys, texts.count + (texts.count > 0), 0)
     cdef uint32_t id = 0
     texts.shape = &text_shape
@@ -56,7 +57,7 @@ cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil:
 
 
 cdef inline Cells elements(const Options* options, const uint64_t* records, int n) noexcept nogil:
-    cdef Cells cells = Cells(records, options.record_words, NULL, 0, False, 0)
+    cdef Cells cells = cells_at(records, options.record_words, False)
     cdef int i
     if options.kind_a == b"T":
         for i in range(n):

@@ -176,15 +176,4 @@ class Driver:
     def find(self, keys: list[Source]) -> Array:
         self.settle()
         threads = threads_for(max(keys[0].length, self.store.n_groups), self.threads)
-        store = self.store
-        if store.sharded and keys[0].length >= 4 * store.n_groups:
-            size = (8 * store.layout.width + 16) * store.n_groups
-            store = self._keys_in_one_piece() if size <= 4 * cache_bytes() else store
-        return _find.find(store, Feed(keys, [], ()), threads)
-
-    def _keys_in_one_piece(self) -> Store:
-        """For many look-ups. Its ids are ranks, and it takes fewer pages than 256 indexes do."""
-        store = Store(self.store.layout, (), TUNING.sparse_slots)
-        feed = Feed(_key_sources(self.gather(None)[0]), [], ())
-        Lanes(store, 1).fold(feed, 0, feed.n_rows, 1, NO_LIMIT)
-        return store
+        return _find.find(self.store, Feed(keys, [], ()), threads)
