@@ -12,6 +12,7 @@ cdef struct KeyShape:
     uint64_t seed
     size_t sparse_slots  # an index smaller than this is kept nearly empty
     size_t direct_size  # if not 0, every key is below it, and needs no hash to find its slot
+    bint borrows  # long texts stay in the input, which outlives the table
 
 cdef struct KeyTable:
     # Ids count from 1, in first-seen order. Id 0 means "no group".

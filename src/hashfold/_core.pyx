@@ -232,7 +232,7 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
             for word in range(width):
                 stored[word] = key[word]
             if Form is LongText:
-                for word in range(<size_t>shape.n_texts):
+                for word in range(<size_t>shape.n_texts * (not shape.borrows)):
                     keep_text(stored + 2 * word, request.arena)
         ids[misses[j]] = slot[0]
     if request.action == ASSIGN:
@@ -328,10 +328,10 @@ cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept no
 
 
 cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept nogil:
-    """Whether three keys in four repeat the one before, going by evenly spaced samples."""
+    """Whether two keys in three repeat the one before, going by evenly spaced samples."""
     cdef const uint64_t* key
     cdef const uint64_t* before
-    cdef int i, word, n_left = n_samples // 4
+    cdef int i, word, n_left = n_samples // 3
     cdef bint changed
     if n <= n_samples or n < 16:
         return False

@@ -82,6 +82,8 @@ cdef void copy_entries(
     cdef const uint64_t* entries
     cdef size_t line, count, done = 0
     cdef int i
+    if block.is_mixed:  # written in order, its lines reach the cache without being read
+        memset(out, 0, 8 * words * block.n)
     for i in range(block.n_runs):
         entries, count = entries_of(block.runs + i, offset, words), block.runs[i].count
         if i + 4 < block.n_runs:

@@ -8,7 +8,7 @@ through many rounds, so that a stream of small batches does not pay for a merge 
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport calloc, free, realloc
 
-from hashfold._core cimport in_runs
+from hashfold._core cimport KeyTable, in_runs
 from hashfold._crew cimport Task, atomic_exchange, atomic_load, run_tasks
 from hashfold._keys cimport can_misfit, encode_keys
 from hashfold._native cimport BATCH, Cells, arena_rewind, share
@@ -33,6 +33,7 @@ from hashfold._store cimport (
     open_shard,
     open_workspace,
     read_values,
+    share_found,
 )
 
 
@@ -67,16 +68,48 @@ cdef inline bint read_keys(
     )
 
 
-cdef inline bint is_crowded(const Shard* shard, size_t group_limit) noexcept nogil:
-    """Records and long texts fill the cache too, and once they are large each takes a page."""
-    cdef size_t scale = 64 if shard.heap.arena.held // 32 > group_limit else 1
-    return shard.table.count > group_limit // scale
+cdef struct Growth:
+    # Of a lane's table, in this round.
+    int64_t start
+    size_t first_count
+    bint was_sampled
+
+
+cdef inline bint is_crowded(
+    const Round* round, const Lane* lane, Growth* growth, const Cells* keys, int n, Workspace* space
+) noexcept nogil:
+    """Whether the rest of the rows had better go to shards."""
+    cdef const KeyTable* table = &lane.shard.table
+    cdef double count = table.count, limit = round.group_limit
+    cdef double opening = (count - growth.first_count) / (lane.position - growth.start)
+    cdef double final = count + opening * (lane.stop - lane.position)
+    if lane.shard.heap.arena.held // 32 > round.group_limit:
+        limit /= 64  # records and long texts fill the cache too, and once large each takes a page
+    elif not round.states_wait:
+        # Sharding would cost more than a table that ends a little too large; and if most rows
+        # have common keys, then the rare ones need no room in the cache.
+        if final <= limit * (2.5 if opening < 0.25 else 1.5):
+            return False
+        if lane == round.lanes and count > limit / 8 and opening > 0.8 and not (
+            growth.was_sampled or table.ascending or lane.position == lane.stop
+        ):
+            growth.was_sampled = True  # keys that come round again look new at first
+            return count > 1.5 * limit * share_found(
+                round.shape, table, round.inputs, lane.position, lane.stop, space, False
+            )
+    # Sorted and clustered keys touch the table rarely, so its size does not matter.
+    return count > limit and not (
+        table.ascending
+        or in_runs(keys, round.shape.key.width, n, 16)
+        or in_runs(keys, round.shape.key.width, n, n - 1)
+    )
 
 
 cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexcept nogil:
     cdef const Shape* shape = round.shape
     cdef Shard* shard = lane.shard
     cdef uint32_t[BATCH] ids
+    cdef Growth growth = Growth(lane.position, shard.table.count, False)
     cdef Outcome outcome = DONE
     cdef Cells keys
     cdef int i, n
@@ -95,11 +128,8 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
             for i in range(n):
                 round.codes[lane.position - round.start + i] = ids[i] - 1
         lane.position += n
-        # Sorted and clustered keys touch the table rarely, so its size does not matter.
-        if is_crowded(shard, round.group_limit) and not (
-            shard.table.ascending
-            or in_runs(&keys, shape.key.width, n, 16)
-            or in_runs(&keys, shape.key.width, n, n - 1)
+        if shard.table.count > round.group_limit // 64 and is_crowded(
+            round, lane, &growth, &keys, n, space
         ):
             outcome = CROWDED
             if not round.states_wait:

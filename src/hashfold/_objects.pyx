@@ -1,17 +1,11 @@
-"""Python objects as columns, as keys and as fold states."""
+"""Python objects as keys and as fold states."""
 
-cimport numpy as cnp
-from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_GET_SIZE
 from cpython.dict cimport PyDict_GetItemWithError
-from cpython.float cimport PyFloat_AS_DOUBLE
-from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from cpython.unicode cimport PyUnicode_AsUTF8AndSize
-from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t
 
-from hashfold._native cimport as_word, is_long, make_text, prefetch
+from hashfold._native cimport prefetch
 
 import array
 import collections
@@ -21,99 +15,9 @@ import sys
 
 import numpy as np
 
-cnp.import_array()
-
-cdef extern from "Python.h":
-    bint PyUnicode_IS_COMPACT_ASCII(object)
-    const char* PyUnicode_DATA(object)
-    Py_ssize_t PyUnicode_GET_LENGTH(object)
-
 cdef object NAN = math.nan
 cdef object NUMPY_SCALAR = np.generic
 cdef tuple CONTAINERS = (list, set, dict, collections.deque, bytearray, array.array, np.ndarray)
-
-
-cdef inline bint make_own_text(uint64_t* cell, const char* data, size_t size) noexcept:
-    """For text that follows an object's header, so that it can be read backwards from its end."""
-    cdef uint64_t low, high
-    cdef Py_ssize_t short_by = min(size, <size_t>8) - 8
-    if size > 15 or size == 0:
-        return make_text(cell, data, size, size)
-    memcpy(&high, data + size - 8, 8)
-    memcpy(&low, data + short_by, 8)
-    cell[0] = low >> 8 * (8 - min(size, <size_t>8))
-    cell[1] = (high >> 8 * (16 - size & 7) & -<uint64_t>(size > 8)) | <uint64_t>size << 56
-    return False
-
-
-def pack(items):
-    """A list or 1-D object array as `(type, cells, missing or None, owners of the cells' text)`.
-
-    The type is the one of bool, int, float, str and bytes that all items but None have exactly.
-    Returns None if there is no such type, or if cells cannot hold the items.
-    """
-    cdef Py_ssize_t i, size, n = len(items), stride = <Py_ssize_t>sizeof(size_t)
-    cdef const char* pointers
-    cdef const char* data
-    cdef PyObject* pointer
-    cdef int overflow = 0
-    cdef uint8_t* flags = NULL
-    kind = type(None)
-    for item in items:
-        if item is not None:
-            kind = type(item)
-            break
-    if kind not in (str, int, float, bool, bytes, type(None)):
-        return None
-    cdef bint is_text = kind is str or kind is bytes
-    cdef cnp.ndarray cells = np.empty((n, 2), np.uint64) if is_text else np.empty(n, np.uint64)
-    cdef cnp.ndarray missing = None
-    cdef uint64_t* cell = <uint64_t*>cells.data
-    cdef list owners = []
-    for i in range(n):
-        # Allocation can run other code, which may change the list; so look at it afresh.
-        if type(items) is list:
-            if len(<list>items) != n:
-                raise ValueError("a list changed while it was being read")
-            pointers = <const char*>PySequence_Fast_ITEMS(items)
-        else:
-            pointers, stride = (<cnp.ndarray>items).data, (<cnp.ndarray>items).strides[0]
-        memcpy(&pointer, pointers + min(i + 16, n - 1) * stride, sizeof(pointer))
-        prefetch(pointer)
-        prefetch(<char*>pointer + 63)
-        memcpy(&pointer, pointers + i * stride, sizeof(pointer))
-        item = None if pointer == NULL else <object>pointer
-        if item is None:
-            if missing is None:
-                missing = np.zeros(n, bool)
-                flags = <uint8_t*>missing.data
-            flags[i] = True
-            cell[0] = cell[is_text] = 0
-        elif type(item) is not kind:
-            return None
-        elif kind is str and PyUnicode_IS_COMPACT_ASCII(item):
-            if make_own_text(cell, <const char*>PyUnicode_DATA(item), PyUnicode_GET_LENGTH(item)):
-                owners.append(item)
-        elif kind is str:
-            try:
-                data = PyUnicode_AsUTF8AndSize(item, &size)
-            except UnicodeEncodeError:
-                return None
-            if make_text(cell, data, size, size):
-                owners.append(item)
-        elif kind is bytes:
-            if make_own_text(cell, PyBytes_AS_STRING(item), PyBytes_GET_SIZE(item)):
-                owners.append(item)
-        elif kind is float:
-            cell[0] = as_word(PyFloat_AS_DOUBLE(item))
-        else:
-            cell[0] = PyLong_AsLongLongAndOverflow(item, &overflow)
-            if overflow:
-                return None
-        if is_text and is_long(cell) and len(item) >> 30:  # its bytes may not fit 32 bits
-            return None
-        cell += 1 + is_text
-    return kind, cells, missing, owners
 
 
 cpdef bint is_nan(value) except -1:

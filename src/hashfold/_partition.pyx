@@ -8,10 +8,9 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from hashfold._core cimport N_SHARDS, build_index, choose_shards, drop_index, find_ids
+from hashfold._core cimport N_SHARDS, build_index, choose_shards, drop_index
 from hashfold._crew cimport run_tasks
 from hashfold._drain cimport drain_pieces
-from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, Cells, allocate, arena_clear, arena_rewind, share
 from hashfold._scatter cimport Buffer, Piece, RecordShape, Scatter, scatter_piece
 from hashfold._reader cimport LISTS
@@ -32,6 +31,7 @@ from hashfold._store cimport (
     open_shard,
     open_workspace,
     reserve,
+    share_found,
 )
 
 
@@ -185,24 +185,15 @@ cdef class Rounds:
     cdef bint looks_skewed(self, Feed feed, int64_t start, int64_t stop) noexcept nogil:
         """Whether most of a sample of the rows have hot keys."""
         cdef const Shape* shape = &self.store.shape
-        cdef uint32_t[BATCH] ids
         cdef Workspace space
-        cdef Cells keys
-        cdef int i, sample, balance = 0, n = min(stop - start, 64)
+        cdef double found
         if not (
             build_index(&self.store.head.table, 0) and open_workspace(shape, &feed.inputs, &space)
         ):
             return False
-        for sample in range(8):
-            if encode_keys(
-                &shape.packing, feed.inputs.keys, start + share(stop - start - n, sample, 8), n,
-                space.key_words, &space.arena, &keys, NULL,
-            ):
-                find_ids(&self.store.head.table, &keys, n, ids, True)
-                for i in range(n):
-                    balance += 1 if ids[i] else -1
+        found = share_found(shape, &self.store.head.table, &feed.inputs, start, stop, &space, True)
         close_workspace(&space)
-        return balance > 0
+        return found > 0.5
 
     cdef bint merge_hot(self, const Buffer* buffer) noexcept nogil:
         cdef uint32_t[N_SHARDS] ids  # hot keys were the first to be dealt to their shards

@@ -29,6 +29,7 @@ cpdef enum Format:
     VIEWS
     FIXED_BYTES
     PADDED_BYTES
+    # The last two are copied as they are read.
     PADDED_UCS4
     STRING_DTYPE
 

@@ -142,7 +142,7 @@ cdef void scatter_rows(
         spread(records, n, 0, keys)
     if keys.has_long:
         buffer.has_long = True
-        for column in range(job.shape.key.n_texts):
+        for column in range(job.shape.key.n_texts * (not job.shape.key.borrows)):
             carry_texts(records, shards, n, 2 * column, buffer)
     for column in range(record.n_values):
         spread(records, n, record.offsets[column], values + column)

@@ -71,7 +71,7 @@ cdef class Store:
     cdef uint32_t** ranks  # for each shard, the place of its groups in that order
     cdef size_t n_ranked
     cdef readonly Layout layout
-    cdef object kernels
+    cdef object kernels, lenders
     cdef public int64_t rows
     cdef size_t count(self) noexcept nogil
 
@@ -94,6 +94,10 @@ cdef void merge_groups(
 ) noexcept nogil
 cdef bint open_workspace(const Shape* shape, const Inputs* inputs, Workspace* space) noexcept nogil
 cdef void close_workspace(Workspace* space) noexcept nogil
+cdef double share_found(
+    const Shape* shape, const KeyTable* table, const Inputs* inputs, int64_t start, int64_t stop,
+    Workspace* space, bint at_home,
+) noexcept nogil
 cdef void read_values(const Inputs* inputs, int64_t start, int n, Workspace* space) noexcept nogil
 
 

@@ -3,10 +3,11 @@
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from hashfold._core cimport N_SHARDS, assign_ids, drop_index
+from hashfold._core cimport N_SHARDS, assign_ids, drop_index, find_ids
 from hashfold._kernels.kernel cimport Kernel, Rows
-from hashfold._native cimport BATCH, allocate, arena_clear, mix
-from hashfold._reader cimport read_cells
+from hashfold._keys cimport encode_keys
+from hashfold._native cimport BATCH, allocate, arena_clear, mix, share
+from hashfold._reader cimport PADDED_UCS4, read_cells
 from hashfold._source cimport Source
 
 import os
@@ -197,6 +198,25 @@ cdef void read_values(const Inputs* inputs, int64_t start, int n, Workspace* spa
         words += BATCH * inputs.values[i].width
 
 
+cdef double share_found(
+    const Shape* shape, const KeyTable* table, const Inputs* inputs, int64_t start, int64_t stop,
+    Workspace* space, bint at_home,
+) noexcept nogil:
+    """The share of a sample of the rows whose keys an indexed table has."""
+    cdef uint32_t[BATCH] ids
+    cdef Cells keys
+    cdef int i, sample, n_found = 0, n = min(stop - start, 32)
+    for sample in range(16):
+        if encode_keys(
+            &shape.packing, inputs.keys, start + share(stop - start - n, sample, 16), n,
+            space.key_words, &space.arena, &keys, NULL,
+        ):
+            find_ids(table, &keys, n, ids, at_home)
+            for i in range(n):
+                n_found += ids[i] != 0
+    return n_found / (16.0 * n)
+
+
 cdef class Feed:
     """Rows to fold: key sources, value sources, and for each fold `(a, b, merges)`."""
 
@@ -238,7 +258,7 @@ cdef class Store:
         next_seed += 1
         shape.key = KeyShape(
             layout.packing.width, layout.n_texts, mix(next_seed, 0xD6E8FEB86659FD93ULL),
-            sparse_slots, layout.direct_size,
+            sparse_slots, layout.direct_size, False,
         )
         shape.packing, shape.n_folds, shape.dense_size = layout.packing, n_folds, dense_size
         shape.offsets = <size_t*>calloc(n_folds + 1, sizeof(size_t) + sizeof(Loops*))
@@ -268,6 +288,14 @@ cdef class Store:
     cdef size_t count(self) noexcept nogil:
         return self.head.table.count if self.shards == NULL else self.n_ordered
 
+    def borrow(self, list keys):
+        """From now on, leave long keys in these sources, if they lie there as cells need them."""
+        cdef Source source
+        for source in keys:
+            if source.reader.format >= PADDED_UCS4:
+                return
+        self.lenders, self.shape.key.borrows = keys, True
+
     @property
     def n_groups(self):
         return self.count()
@@ -275,6 +303,14 @@ cdef class Store:
     @property
     def group_words(self):
         return self.shape.offsets[self.shape.n_folds]
+
+    @property
+    def holds_text(self):
+        """Whether a key's cell may point to memory that this store keeps."""
+        cdef size_t shard, held = self.head.heap.arena.held
+        for shard in range(N_SHARDS * (self.shards != NULL)):
+            held += self.shards[shard].heap.arena.held
+        return self.shape.key.n_texts > 0 and (held > 0 or self.shape.key.borrows)
 
     @property
     def sharded(self):

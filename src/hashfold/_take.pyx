@@ -5,7 +5,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
 from hashfold._crew cimport run_tasks
-from hashfold._native cimport prefetch, share
+from hashfold._native cimport share
 
 import numpy as np
 
@@ -22,12 +22,9 @@ cdef struct Job:
 
 cdef inline void copy_rows(const Job* shared, int64_t task, size_t size) noexcept nogil:
     cdef Job job = shared[0]
-    cdef int64_t i, stop = share(job.n_rows, task + 1, job.n_tasks)
+    cdef int64_t i
     cdef Py_ssize_t row
-    cdef bint is_far = job.last * size > 1 << 20
-    for i in range(share(job.n_rows, task, job.n_tasks), stop):
-        if is_far:
-            prefetch(<char*>(<size_t>job.data + <size_t>job.rows[min(i + 32, stop - 1)] * job.stride))
+    for i in range(share(job.n_rows, task, job.n_tasks), share(job.n_rows, task + 1, job.n_tasks)):
         row = min(<size_t>job.rows[i], job.last)
         memcpy(job.out + i * size, job.data + row * job.stride, size)
 

@@ -1,7 +1,8 @@
-"""Text cells to the forms that users hold, their order and hashes, and the words of a text."""
+"""Text cells to the forms that users hold, and their order and hashes."""
 
 cimport numpy as cnp
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.ref cimport Py_INCREF
 from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
@@ -126,17 +127,27 @@ def to_padded(TextCells cells, cnp.dtype dtype):
     return result
 
 
+cdef inline to_object(const uint64_t* cell, bint as_bytes):
+    if as_bytes:
+        return PyBytes_FromStringAndSize(text_bytes(cell), text_size(cell))
+    return PyUnicode_DecodeUTF8(text_bytes(cell), text_size(cell), "surrogatepass")
+
+
+def to_objects(TextCells cells, bint as_bytes):
+    """An array of `str` or `bytes` objects."""
+    cdef cnp.npy_intp i, n = len(cells)
+    cdef cnp.ndarray result = cnp.PyArray_SimpleNew(1, &n, cnp.NPY_OBJECT)  # all NULL
+    for i in range(n):
+        prefetch(text_bytes(&cells[min(i + 16, n - 1), 0]))
+        item = to_object(&cells[i, 0], as_bytes)
+        Py_INCREF(item)
+        (<void**>result.data)[i] = <void*>item
+    return result
+
+
 def to_list(TextCells cells, bint as_bytes):
     cdef Py_ssize_t i
-    if as_bytes:
-        return [
-            PyBytes_FromStringAndSize(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]))
-            for i in range(len(cells))
-        ]
-    return [
-        PyUnicode_DecodeUTF8(text_bytes(&cells[i, 0]), text_size(&cells[i, 0]), "surrogatepass")
-        for i in range(len(cells))
-    ]
+    return [to_object(&cells[i, 0], as_bytes) for i in range(len(cells))]
 
 
 def to_heap(TextCells cells):

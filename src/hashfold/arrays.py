@@ -15,7 +15,7 @@ from hashfold.columns.order import sort_order
 from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
 from hashfold.engine.rows import plain_plan, read_rows
 from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
-from hashfold.engine.tuning import threads_for
+from hashfold.engine.tuning import at_most, threads_for
 from hashfold.folds.catalogue import named
 from hashfold.result import Folded, make_result
 from hashfold.small import fold_small
@@ -56,7 +56,7 @@ def fold(
         result = fold_small(plan, keys, values, threads)
         if result is not None:
             return result
-    rows = read_rows(settings, keys, values)
+    rows = read_rows(settings, keys, values, threads)
     if size is None:
         return make_result(fold_batch(settings, rows, threads), sort, threads)
     if check_count("size", size, 0) > MAX_GROUPS:
@@ -75,10 +75,10 @@ def factorize(
     (array([0, 1, 0, 2]), array([30, 10, 20]))
     """
     threads = check_threads(threads)
-    form, given = read_keys(keys)
+    form, given = read_keys(keys, at_most(threads))
     columns, dictionaries = zip(*(coded(column, threads) for column in given), strict=True)
     codes, distinct = number_keys(form, list(columns), threads)
-    distinct = list(map(decoded, distinct, dictionaries))
+    distinct = [decoded(*pair, threads) for pair in zip(distinct, dictionaries, strict=True)]
     if sort:
         order = sort_order(distinct)
         distinct, places = [column.take(order) for column in distinct], np.empty_like(order)

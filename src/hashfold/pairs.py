@@ -168,7 +168,7 @@ class PairFolder(Buffer):
             raise
 
     def _rows(self, keys: list[Any], values: list[Any]) -> Rows:
-        rows = read_rows(self.settings, keys, self._columns(values))
+        rows = read_rows(self.settings, keys, self._columns(values), 1)
         if self.settings.form == "list":
             # Beside other folds too, `count` counts the pairs whose values are missing.
             for i, slot in enumerate(rows.schema.slots):

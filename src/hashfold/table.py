@@ -18,6 +18,7 @@ from hashfold.engine.rows import read_rows
 from hashfold.engine.running import Running
 from hashfold.engine.settings import Settings, check_threads, settings_for
 from hashfold.engine.shuffle import without_ranks
+from hashfold.engine.tuning import at_most
 from hashfold.lookup import find_key, find_rows, values_at
 from hashfold.result import Folded, make_result, python_values
 
@@ -57,7 +58,7 @@ class Table(Mapping[Any, Any]):
 
     def update(self, keys: Any, values: Any = None) -> Table:
         """Fold a batch in, and return the table. A batch that is refused changes nothing."""
-        rows = read_rows(self._settings, keys, values)
+        rows = read_rows(self._settings, keys, values, self._running.threads)
         with self._lock:
             self._forget_reads()
             self._running.update(rows)
@@ -97,7 +98,7 @@ class Table(Mapping[Any, Any]):
         with self._lock:
             groups = self._running.whole_groups()
             if groups is None:
-                nothing = _nothing(self._settings, len(read_keys(keys)[1]))
+                nothing = _nothing(self._settings, len(read_keys(keys, at_most(1))[1]))
                 return make_result(nothing, False, 1).lookup(keys, default)
             rows = find_rows(groups, keys)
             # Only the groups asked for are finished: others may be costly, or may overflow.
@@ -220,5 +221,5 @@ def _nothing(settings: Settings, n_keys: int = 1) -> Partial:
     if settings.form == "named":
         values = {name: [] for request in settings.requests for name in request.columns or ()}
     return fold_batch(
-        settings, read_rows(settings, [] if n_keys == 1 else ([],) * n_keys, values), 1
+        settings, read_rows(settings, [] if n_keys == 1 else ([],) * n_keys, values, 1), 1
     )

@@ -1,8 +1,13 @@
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from hashfold._core cimport KeyTable
 from hashfold._native cimport ALL_ONES, SIGN, Arena, Cells, as_float, canonical_float
 
+
+cpdef enum:
+    # Why a finished word is not the group's result
+    EMPTY = 1
+    WRAPPED = 2
 
 cdef struct Rows:
     const uint32_t* ids  # id 0 takes the rows to skip; its state is never read
@@ -24,9 +29,13 @@ cdef struct Options:
     int64_t k
     int record_words  # 0 for a state of fixed size
     bint keeps_missing
+    double ddof
 
 ctypedef void (*FoldRows)(const Options*, void* states, const Rows*, Heap*) noexcept nogil
 ctypedef bint (*Settle)(const Options*, void* state) noexcept nogil
+ctypedef uint8_t (*Finish)(
+    const Options*, const void* states, size_t n, uint64_t* words, uint8_t* flags
+) noexcept nogil
 
 cdef struct Loops:
     # A state of all zeros has seen no value.
@@ -35,6 +44,7 @@ cdef struct Loops:
     FoldRows update  # the rows hold values
     FoldRows merge  # the rows hold states
     Settle settle  # finishes put-off work before a state is read; may be NULL
+    Finish finish  # for a state of fixed size; returns the flags, ored
 
 cdef struct Records:
     # A state of varying size.

@@ -1,9 +1,10 @@
 # The loops of every state of fixed size. The including module defines a fused `State`,
-# `step(state, a, b, options)` for a row's cells, and `join(state, later, options)`.
+# `step(state, a, b, options)` for a row's cells, `join(state, later, options)`, and
+# `result(state, options, word)`, which returns the flags.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport uint8_t, uint32_t
 
-from hashfold._kernels.kernel cimport FoldRows, Heap, Kernel, Rows, make_kernel
+from hashfold._kernels.kernel cimport Finish, FoldRows, Heap, Kernel, Rows, make_kernel
 from hashfold._native cimport STRIP, Cells, prefetch_row
 
 
@@ -49,5 +50,21 @@ cdef void merge(const Options* shared, State* states, const Rows* rows, Heap* he
         join(&states[rows.ids[i]], <State*>(rows.a.values + i * rows.a.stride), &options)
 
 
+cdef uint8_t finish(
+    const Options* shared, State* states, size_t n, uint64_t* words, uint8_t* flags
+) noexcept nogil:
+    cdef Options options = shared[0]
+    cdef uint8_t flag, all_flags = 0
+    cdef size_t i
+    for i in range(n):
+        flags[i] = flag = result(states + i, &options, words + i)
+        all_flags |= flag
+    return all_flags
+
+
 cdef Kernel kernel_for(State* state, str kinds, bint flip):
-    return make_kernel(sizeof(State), <FoldRows>update[State], <FoldRows>merge[State], kinds, flip)
+    cdef Kernel kernel = make_kernel(
+        sizeof(State), <FoldRows>update[State], <FoldRows>merge[State], kinds, flip
+    )
+    kernel.loops.finish = <Finish>finish[State]
+    return kernel

@@ -6,12 +6,10 @@ spread around a large value keeps every digit.
 """
 
 from libc.math cimport NAN, sqrt
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from hashfold._kernels.kernel cimport Options
+from hashfold._kernels.kernel cimport EMPTY, Options
 from hashfold._native cimport as_float, as_word
-
-import numpy as np
 
 
 cdef struct Axis:
@@ -113,42 +111,31 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
         state[0] = one
 
 
-include "loops.pxi"
-
-
-def moments(str kinds):
-    if len(kinds) == 1:
-        return kernel_for(<Variance*>NULL, kinds, False)
-    return kernel_for(<Correlation*>NULL, kinds, False)
-
-
 cdef inline double spread(const Axis* axis, double count) noexcept nogil:
     cdef double squares = axis.squares - axis.total / count * axis.total
     return 0 if squares < 0 else squares
 
 
-def variances(const uint64_t[:, ::1] states, double ddof, bint root):
-    result = np.empty(len(states))
-    cdef double[::1] values = result
-    cdef const Variance* state
-    cdef double variance
-    cdef Py_ssize_t i
-    for i in range(len(states)):
-        state = <const Variance*>&states[i, 0]
-        variance = spread(&state.x, state.count) / (state.count - ddof)
-        values[i] = NAN if state.count <= ddof else sqrt(variance) if root else variance
-    return result
-
-
-def correlations(const uint64_t[:, ::1] states):
-    result = np.empty(len(states))
-    cdef double[::1] values = result
-    cdef const Correlation* state
-    cdef double scale, value
-    cdef Py_ssize_t i
-    for i in range(len(states)):
-        state = <const Correlation*>&states[i, 0]
+cdef inline uint8_t result(State* state, const Options* options, uint64_t* word) noexcept nogil:
+    cdef double value, scale
+    if State is Variance:
+        value = spread(&state.x, state.count) / (state.count - options.ddof)
+        value = NAN if state.count <= options.ddof else sqrt(value) if options.flip else value
+    else:
         scale = sqrt(spread(&state.x, state.count)) * sqrt(spread(&state.y, state.count))
         value = (state.products - state.x.total / state.count * state.y.total) / scale
-        values[i] = NAN if not scale > 0 else 1 if value > 1 else -1 if value < -1 else value
-    return result
+        value = NAN if not scale > 0 else 1 if value > 1 else -1 if value < -1 else value
+    word[0] = as_word(value)
+    return EMPTY * (state.count == 0)
+
+
+include "loops.pxi"
+
+
+def moments(str kinds, double ddof, bint root):
+    """For one column its variance, or the `root` of that; for two their correlation."""
+    if len(kinds) == 2:
+        return kernel_for(<Correlation*>NULL, kinds, root)
+    cdef Kernel kernel = kernel_for(<Variance*>NULL, kinds, root)
+    kernel.loops.options.ddof = ddof
+    return kernel

@@ -1,5 +1,6 @@
 """Finds given places in the sorted order of each group's values, without sorting them."""
 
+from libc.math cimport cbrt, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
@@ -12,6 +13,9 @@ import os
 import numpy as np
 
 cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
+
+cdef enum:
+    SAMPLED = 2048  # the fewest values that repay a sample
 
 cdef struct Job:
     Options options
@@ -68,14 +72,65 @@ cdef void select(
         upper[0] = ranks[i] if n_below == place + 1 else upper[0]
 
 
+cdef inline bint is_undefined(const Options* options, uint64_t greatest) noexcept nogil:
+    """Whether there was a NaN or NaT."""
+    return greatest == ALL_ONES and (options.kind_a == b"f" or options.kind_a == b"M")
+
+
+cdef bint select_by_sample(
+    const Options* options, const uint64_t* words, size_t n, size_t place, uint64_t* ranks,
+    uint64_t* lower, uint64_t* upper,
+) noexcept nogil:
+    """Keep only the values between two from a sample (Floyd and Rivest). False if those missed."""
+    cdef size_t i, step = <size_t>cbrt(n), n_samples = n // step, n_below = 0, n_kept = 0
+    cdef size_t middle = min(place // step, n_samples - 1)
+    cdef size_t margin = <size_t>(1.25 * sqrt(n_samples))  # 2.5 standard deviations
+    cdef uint64_t rank, low = 0, high = ALL_ONES - 1, greatest = 0, unused = 0
+    for i in range(n_samples):
+        ranks[i] = min(rank_of(options, words[i * step]), high)
+    if middle > margin:
+        select(ranks, n_samples, middle - margin, &low, &unused)
+    if middle + margin < n_samples:
+        select(ranks, n_samples, middle + margin, &high, &unused)
+    for i in range(n):
+        ranks[n_kept] = rank = rank_of(options, words[i])
+        greatest = max(greatest, rank)
+        n_below += rank < low
+        n_kept += rank - low <= high - low
+    lower[0] = upper[0] = greatest
+    if is_undefined(options, greatest):
+        return True
+    if not n_below <= place < n_below + n_kept - 1:
+        return False
+    select(ranks, n_kept, place - n_below, lower, upper)
+    return True
+
+
+cdef void select_among_all(
+    const Options* options, const uint64_t* words, size_t n, size_t place, uint64_t* ranks,
+    uint64_t* lower, uint64_t* upper,
+) noexcept nogil:
+    cdef uint64_t greatest = 0
+    cdef size_t i
+    for i in range(n):
+        ranks[i] = rank_of(options, words[i])
+        greatest = max(greatest, ranks[i])
+    lower[0] = upper[0] = greatest
+    if is_undefined(options, greatest):
+        return
+    if greatest == ALL_ONES:
+        n = move_below(ranks, n, ALL_ONES)  # so that adding 1 to a rank cannot wrap
+    if place < n:
+        select(ranks, n, place, lower, upper)
+
+
 cdef void select_groups(void* context, int64_t task) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Options options = job.options
     cdef int64_t group, first = share(job.n_groups, task, job.n_tasks)
     cdef int64_t stop = share(job.n_groups, task + 1, job.n_tasks)
-    cdef size_t i, n = 0
+    cdef size_t n = 0
     cdef const uint64_t* words
-    cdef uint64_t greatest
     for group in range(first, stop):
         n = max(n, <size_t>(job.offsets[group + 1] - job.offsets[group]))
     cdef uint64_t* ranks = <uint64_t*>allocate(8 * n)
@@ -84,17 +139,12 @@ cdef void select_groups(void* context, int64_t task) noexcept nogil:
         return
     for group in range(first, stop):
         words, n = job.words + job.offsets[group], job.offsets[group + 1] - job.offsets[group]
-        greatest = 0
-        for i in range(n):
-            ranks[i] = rank_of(&options, words[i])
-            greatest = max(greatest, ranks[i])
-        job.lower[group] = job.upper[group] = greatest
-        if greatest == ALL_ONES:
-            if options.kind_a == b"f" or options.kind_a == b"M":
-                continue  # NaN or NaT
-            n = move_below(ranks, n, ALL_ONES)  # so that adding 1 to a rank cannot wrap
-        if <size_t>job.places[group] < n:
-            select(ranks, n, job.places[group], job.lower + group, job.upper + group)
+        if n < SAMPLED or not select_by_sample(
+            &options, words, n, job.places[group], ranks, job.lower + group, job.upper + group
+        ):
+            select_among_all(
+                &options, words, n, job.places[group], ranks, job.lower + group, job.upper + group
+            )
     free(ranks)
 
 

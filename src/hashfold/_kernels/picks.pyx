@@ -1,8 +1,8 @@
 """Folds that keep one number: the least, the greatest, the first or the last."""
 
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint64_t
 
-from hashfold._kernels.kernel cimport Options, rank_of, rank_of_float, rank_of_integer
+from hashfold._kernels.kernel cimport EMPTY, Options, rank_of, rank_of_float, rank_of_integer
 from hashfold._native cimport ALL_ONES, QUIET_NAN, SIGN
 
 import numpy as np
@@ -58,6 +58,24 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
     join(state, &one, options)
 
 
+cdef inline uint64_t value_of(const Options* options, uint64_t rank) noexcept nogil:
+    cdef uint64_t word = rank ^ options.flip, bias = options.kind_a == b"M" and not options.flip
+    if options.kind_a != b"f":
+        return (rank ^ rank_of_integer(options, bias)) + bias
+    return QUIET_NAN if rank == ALL_ONES else word ^ (<uint64_t>(<int64_t>~word >> 63) | SIGN)
+
+
+cdef inline uint8_t result(State* state, const Options* options, uint64_t* word) noexcept nogil:
+    if State is FloatExtreme or State is IntExtreme:
+        word[0] = value_of(options, state.rank)
+    else:
+        word[0] = state.value
+    if State is FloatExtreme:
+        return EMPTY * (state.rank == 0)
+    else:
+        return EMPTY * (state.seen == 0)
+
+
 include "loops.pxi"
 
 
@@ -91,14 +109,7 @@ def from_ranks(Kernel kernel, const uint64_t[:] ranks):
     cdef Options options = kernel.loops.options
     result = np.empty(len(ranks), np.uint64)
     cdef uint64_t[::1] words = result
-    cdef uint64_t word, bias = options.kind_a == b"M" and not options.flip
     cdef Py_ssize_t i
-    if options.kind_a == b"f":
-        for i in range(len(ranks)):
-            word = ranks[i] ^ options.flip
-            word ^= <uint64_t>(<int64_t>~word >> 63) | SIGN
-            words[i] = QUIET_NAN if ranks[i] == ALL_ONES else word
-    else:
-        for i in range(len(ranks)):
-            words[i] = (ranks[i] ^ rank_of_integer(&options, bias)) + bias
+    for i in range(len(ranks)):
+        words[i] = value_of(&options, ranks[i])
     return result

@@ -22,6 +22,7 @@ from hashfold._kernels.kernel cimport (
 )
 from hashfold._kernels.sets cimport FEW, copy_record, drop_repeats, intern_text, resize
 from hashfold._native cimport (
+    BATCH,
     Cells,
     allocate,
     as_float,
@@ -55,6 +56,7 @@ ctypedef fused Rule:
 
 cdef enum:
     AHEAD = 24  # rows; their records are far apart
+    NEAR_BYTES = 32 << 10  # records that take less are in the cache
     ROOMY_BYTES = 8 << 20
 
 
@@ -197,6 +199,43 @@ cdef inline void add(
         crown(options, state, record, heap)
 
 
+cdef inline void append_words(
+    Rule* rule, const Options* options, Records* states, const Rows* rows, Heap* heap
+) noexcept nogil:
+    """The commonest case, made short: a list or set of numbers."""
+    cdef const uint64_t* values = rows.a.values
+    cdef const uint32_t* ids = rows.ids
+    cdef size_t i = 0, count, stop, stride = rows.a.stride, n = rows.n
+    cdef bint is_far = heap.arena.held > NEAR_BYTES, in_runs = rows.in_runs
+    cdef uint64_t[BATCH] canonical
+    cdef uint64_t* words
+    cdef Records* state
+    cdef uint32_t id
+    if Rule is Set and options.kind_a == b"f":
+        for count in range(n):
+            canonical[count] = canonical_float(values[count * stride])
+        values, stride = canonical, 1
+    while i < n:
+        if is_far and i + AHEAD < n:
+            state = states + ids[i + AHEAD]
+            prefetch_at(state.words, state.count)
+        id = ids[i]
+        state = states + id
+        if id == 0 or state.count == state.capacity and not make_room(rule, options, state, heap):
+            i += 1
+            continue
+        words, count = state.words, state.count + 1
+        words[count - 1] = values[i * stride]
+        i += 1
+        if in_runs:  # each row would otherwise wait for the last one's store of the count
+            stop = min(n, i + state.capacity - count)
+            while i < stop and ids[i] == id:
+                words[count] = values[i * stride]
+                count += 1
+                i += 1
+        state.count = count
+
+
 cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* heap) noexcept nogil:
     cdef Options options = shared[0]
     cdef Cells a = rows.a, b = rows.b
@@ -206,26 +245,21 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
     cdef size_t i
     cdef Records* state
     cdef size_t last_kept = (options.k - 1) * options.record_words
-    cdef bint is_narrow = options.record_words == 1
+    cdef bint is_far = heap.arena.held > NEAR_BYTES
+    if Rule is List or Rule is Set:
+        if options.record_words == 1:
+            append_words(states, &options, <Records*>states, rows, heap)
+            return
     record[0] = record[1] = record[2] = record[3] = 0
     for i in range(<size_t>rows.n):
-        if i + AHEAD < <size_t>rows.n:
+        if is_far and i + AHEAD < <size_t>rows.n:
             state = <Records*>states + ids[i + AHEAD]
             prefetch_at(state.words, 0 if Rule is Champion else options.record_words * (
                 min(options.k - 1, <int64_t>state.count) if Rule is Top else <int64_t>state.count
             ))
         if ids[i] == 0:
             continue
-        if Rule is List or Rule is Set:
-            state = <Records*>states + ids[i]
-            if is_narrow and state.count < state.capacity:  # the commonest case, made short
-                record[0] = a.values[i * a.stride]
-                if Rule is Set:
-                    record[0] = canonical_float(record[0]) if options.kind_a == b"f" else record[0]
-                state.words[state.count] = record[0]
-                state.count += 1
-                continue
-        elif Rule is Top:
+        if Rule is Top:
             state = <Records*>states + ids[i]
             if state.count >= options.k and surely_loses(
                 &options, a.values[i * a.stride], state.words[last_kept]

@@ -22,8 +22,8 @@ from hashfold._native cimport (
 import os
 
 cdef uint64_t seed = int.from_bytes(os.urandom(8), "little")
-cdef KeyShape number_shape = KeyShape(1, 0, seed, 1 << 17, 0)
-cdef KeyShape text_shape = KeyShape(2, 1, seed, 1 << 17, 0)
+cdef KeyShape number_shape = KeyShape(1, 0, seed, 1 << 17, 0, False)
+cdef KeyShape text_shape = KeyShape(2, 1, seed, 1 << 17, 0, False)
 
 
 cdef bint resize(Records* state, size_t capacity, size_t width, Heap* heap) noexcept nogil:

@@ -1,9 +1,9 @@
 """Counts, sums, means, products, and logic."""
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from hashfold._kernels.kernel cimport Options, to_double
-from hashfold._native cimport SIGN, add_wraps, as_float
+from hashfold._kernels.kernel cimport EMPTY, WRAPPED, Options, to_double
+from hashfold._native cimport SIGN, add_wraps, as_float, as_word
 
 
 cdef struct Count:
@@ -123,6 +123,31 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
     else:
         one.bits, one.seen = a ^ options.flip, 1
     join(state, &one, options)
+
+
+cdef inline uint8_t result(State* state, const Options* options, uint64_t* word) noexcept nogil:
+    if State is FloatMean:
+        word[0] = as_word(state.total / state.count)
+    elif State is IntMean:
+        word[0] = as_word(<double>state.low / state.count)
+    elif State is WeightedMean:
+        word[0] = as_word(state.total / state.weight)
+    elif State is FloatProduct:
+        word[0] = as_word(state.product if state.count else 1.0)
+    elif State is BitOr or State is BitXor:
+        word[0] = state.bits ^ options.flip
+    else:
+        word[0] = (<uint64_t*>state)[0]
+    if State is FloatMean or State is WeightedMean:
+        return EMPTY * (state.count == 0)
+    elif State is IntMean:
+        return EMPTY * (state.count == 0) | WRAPPED * (state.wraps != 0)
+    elif State is IntSum:
+        return WRAPPED * (state.wraps != (options.kind_a == b"u" and state.low < 0))
+    elif State is BitOr or State is BitXor:
+        return EMPTY * (state.seen == 0)
+    else:
+        return 0
 
 
 include "loops.pxi"

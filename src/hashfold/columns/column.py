@@ -119,7 +119,11 @@ class Column:
         data, missing = column.data, column.missing
         if missing is not None and not missing.any():
             missing = None
-        if type.boxed:
+        if type.boxed and type.kind in "TS":
+            data = _text.to_objects(data, type.kind == "S")
+            if missing is not None:
+                data[missing] = None
+        elif type.boxed:
             data = object_array(column.to_python())
         elif type.kind not in "TS":
             if type.kind == "O" and missing is not None and type.dtype.kind != "O":

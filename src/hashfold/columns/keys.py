@@ -9,6 +9,7 @@ import numpy as np
 
 from hashfold.columns.column import Column, objects
 from hashfold.columns.nested import Dictionary, Lists, Matrix, Structs, frozen, stack
+from hashfold.columns.python import ThreadsFor
 from hashfold.columns.read import name_of, named_columns, read_column
 
 MAX_COLUMNS = 4096
@@ -80,20 +81,24 @@ class KeyForm(NamedTuple):
 ONE_COLUMN = KeyForm("column", (None,))
 
 
-def read_keys(keys: Any) -> tuple[KeyForm, list[KeyColumn]]:
+def read_keys(keys: Any, threads_for: ThreadsFor) -> tuple[KeyForm, list[KeyColumn]]:
     if type(keys) is np.ndarray and keys.ndim == 1 and keys.dtype.names is None:
-        return ONE_COLUMN, [read_column(keys, "keys")]  # type: ignore[list-item]
+        return ONE_COLUMN, [read_column(keys, "keys", threads_for)]  # type: ignore[list-item]
     named = named_columns(keys)
     if named is not None:
         form = KeyForm("structured" if isinstance(keys, np.ndarray) else "dict", tuple(named))
-        columns = [read_column(data, f"keys[{name!r}]") for name, data in named.items()]
+        columns = [
+            read_column(data, f"keys[{name!r}]", threads_for) for name, data in named.items()
+        ]
     elif isinstance(keys, tuple):
         form = KeyForm("tuple", tuple(map(name_of, keys)))
         columns = [
-            read_column(data, f"keys[{i}] (of a tuple of columns)") for i, data in enumerate(keys)
+            read_column(data, f"keys[{i}] (of a tuple of columns)", threads_for)
+            for i, data in enumerate(keys)
         ]
     else:
-        form, columns = KeyForm("column", (name_of(keys),)), [read_column(keys, "keys")]
+        form = KeyForm("column", (name_of(keys),))
+        columns = [read_column(keys, "keys", threads_for)]
         if isinstance(columns[0], Matrix):
             columns = list(columns[0].columns)
             form = KeyForm("matrix", (None,) * len(columns))

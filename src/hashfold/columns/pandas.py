@@ -13,10 +13,9 @@ from hashfold._reader import Blank
 from hashfold.columns.cast import with_usual_unit
 from hashfold.columns.column import Column, object_array
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, ordered, scalars
-from hashfold.columns.python import packed, read_objects
+from hashfold.columns.python import ThreadsFor, packed, read_objects
 from hashfold.columns.types import STR, type_of
 
-ARRAYS = (pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 _MASKED: dict[str, Any] = {
     "b": pd.arrays.BooleanArray,
     "i": pd.arrays.IntegerArray,
@@ -26,16 +25,15 @@ _MASKED: dict[str, Any] = {
 _BLANKS = {"f": Blank.BLANK_NAN, "M": Blank.BLANK_NAT, "m": Blank.BLANK_NAT}
 
 
-def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
+def read_pandas(data: Any, read: Callable[[Any], AnyColumn], threads_for: ThreadsFor) -> AnyColumn:
     """`read` takes the NumPy and Arrow arrays that are found inside."""
     dtype = data.dtype
     if isinstance(dtype, np.dtype) and type_of(dtype).kind != "O":
-        return Column(
-            type_of(dtype), np.asarray(data), blank=_BLANKS.get(dtype.kind, Blank.NO_BLANK)
-        )
+        array = np.asarray(getattr(data, "values", data))  # far quicker than of the Series
+        return Column(type_of(dtype), array, blank=_BLANKS.get(dtype.kind, Blank.NO_BLANK))
     array = data if isinstance(data, pd.MultiIndex) else getattr(data, "array", data)
     if isinstance(dtype, pd.CategoricalDtype):
-        values = scalars(read_pandas(array.categories, read)).load()
+        values = scalars(read_pandas(array.categories, read, threads_for)).load()
         codes = Column(type_of(array.codes.dtype), array.codes, blank=Blank.BLANK_NEGATIVE)
         values = ordered(values) if dtype.ordered else values
         return Dictionary(codes, values, [slice(None)], distinct=True)
@@ -49,7 +47,7 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn]) -> AnyColumn:
         return read(array.__arrow_array__())
 
     items = np.asarray(array, object)
-    column = packed(items, boxed=True)
+    column = packed(items, True, threads_for)
     if column is None or column.type.kind == "f":
         column = read_objects(np.where(pd.isna(items), np.array(None), items), boxed=True)
     return column.retyped(STR) if column.type.kind == "T" else column

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from hashfold import _objects
+from hashfold import _pack
 from hashfold.columns.column import Array, Column, objects
 from hashfold.columns.types import BOOL, BYTES, FLOAT, INT, OBJECT, STR, ColumnType, type_of
+
+ThreadsFor = Callable[[int], int]
+"""How many threads may read so many rows."""
 
 _TYPES = {
     (kind, boxed): natural._replace(python=True, boxed=boxed or natural.boxed)
@@ -25,9 +29,15 @@ _TYPES = {
 _UNWRAPPED = (np.bool_, np.integer, np.floating, np.complexfloating, np.str_, np.bytes_)
 
 
-def packed(items: list[Any] | Array, boxed: bool = False) -> Column | None:
+def one_thread(n_rows: int) -> int:
+    return 1
+
+
+def packed(
+    items: list[Any] | Array, boxed: bool = False, threads_for: ThreadsFor = one_thread
+) -> Column | None:
     """Typed cells, if the items are all of one plain type."""
-    found = _objects.pack(items)
+    found = _pack.pack(items, threads_for(len(items)))
     if found is None:
         return None
     kind, cells, missing, owners = found
@@ -41,8 +51,10 @@ def unwrapped(item: Any) -> Any:
     return item.item() if plain else item
 
 
-def read_objects(items: list[Any] | Array, boxed: bool = False) -> Column:
-    column = packed(items, boxed)
+def read_objects(
+    items: list[Any] | Array, boxed: bool = False, threads_for: ThreadsFor = one_thread
+) -> Column:
+    column = packed(items, boxed, threads_for)
     if column is not None:
         return column
     items = items if isinstance(items, list) else items.tolist()

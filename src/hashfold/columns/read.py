@@ -4,34 +4,55 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from hashfold.columns.column import Column, counter
 from hashfold.columns.nested import AnyColumn, Lists, Matrix, scalars
-from hashfold.columns.python import read_objects
+from hashfold.columns.python import ThreadsFor, one_thread, read_objects
 from hashfold.columns.types import INT, type_of
 from hashfold.columns.words import Words
 from hashfold.ragged import Ragged
 
 
-def _is(data: Any, module: str, *classes: str) -> bool:
-    """`isinstance` for a library that is imported only if the caller has imported it."""
-    library = sys.modules.get(module)
-    return library is not None and isinstance(data, tuple(getattr(library, c) for c in classes))
+# In the order in which they are tried.
+_FAMILIES = (
+    ("pandas column", "pandas", "Series Index api.extensions.ExtensionArray"),
+    ("pandas frame", "pandas", "DataFrame"),
+    ("polars column", "polars", "Series"),
+    ("polars frame", "polars", "DataFrame"),
+    ("lazy frame", "polars", "LazyFrame"),
+    ("arrow column", "pyarrow", "Array ChunkedArray"),
+    ("arrow table", "pyarrow", "RecordBatchReader"),
+    ("arrow column", "hashfold.columns.arrow", "ArrowColumn"),
+    ("arrow column", "hashfold.columns.words", "Words"),
+)
 
 
-def _speaks_arrow(data: Any) -> bool:
-    return hasattr(type(data), "__arrow_c_stream__") or hasattr(type(data), "__arrow_c_array__")
+@lru_cache(256)
+def _family(kind: Any) -> str:
+    """What a class is, among libraries that are imported only if the caller has imported them."""
+    for family, module, names in _FAMILIES:
+        library = sys.modules.get(module)
+        if library and issubclass(kind, attrgetter(*names.split())(library)):
+            return family
+    if not (hasattr(kind, "__arrow_c_stream__") or hasattr(kind, "__arrow_c_array__")):
+        return ""
+    # Arrow exports a table as a column of structs, so the two are told apart by their class.
+    if hasattr(kind, "dtype"):
+        return "arrow column"
+    return "arrow table" if hasattr(kind, "columns") else "arrow"
 
 
-def read_column(data: Any, argument: str) -> AnyColumn:
+def read_column(data: Any, argument: str, threads_for: ThreadsFor = one_thread) -> AnyColumn:
     """`argument` names the data in an error."""
     if isinstance(data, np.ndarray):
-        return _read_array(data, argument)
+        return _read_array(data, argument, threads_for)
     if isinstance(data, list):
-        return read_objects(data if type(data) is list else list(data))
+        return read_objects(data if type(data) is list else list(data), False, threads_for)
     if isinstance(data, AnyColumn):
         return data
     if isinstance(data, range):
@@ -44,14 +65,14 @@ def read_column(data: Any, argument: str) -> AnyColumn:
         return Lists(data.offsets - data.offsets[0], scalars(elements))
     if isinstance(data, Words):
         return data.column
-    if "pandas" in sys.modules:
-        from hashfold.columns import pandas
+    family = _family(type(data))
+    if family == "pandas column":
+        from hashfold.columns.pandas import read_pandas
 
-        if isinstance(data, pandas.ARRAYS):
-            return pandas.read_pandas(data, lambda inner: read_column(inner, argument))
-    if _is(data, "polars", "Series") and str(data.dtype) in ("Object", "Int128", "UInt128"):
+        return read_pandas(data, lambda inner: read_column(inner, argument), threads_for)
+    if family == "polars column" and str(data.dtype) in ("Object", "Int128", "UInt128"):
         return read_objects(data.to_list())  # their Arrow export is private to Polars
-    if _speaks_arrow(data) or _is(data, "hashfold.columns.arrow", "ArrowColumn"):
+    if family not in ("", "lazy frame"):
         from hashfold.columns import arrow
 
         return arrow.read_arrow(
@@ -64,18 +85,18 @@ def read_column(data: Any, argument: str) -> AnyColumn:
     )
 
 
-def _read_array(array: Any, argument: str) -> Column | Matrix:
+def _read_array(array: Any, argument: str, threads_for: ThreadsFor) -> Column | Matrix:
     if array.ndim != 1:
         if array.ndim != 2 or array.shape[1] == 0:
             raise ValueError(
                 f"{argument} must be 1-D, or 2-D with columns; its shape is {array.shape}"
             )
         array = np.asarray(array) if isinstance(array, np.matrix) else array
-        return Matrix([scalars(_read_array(column, argument)) for column in array.T])
+        return Matrix([scalars(_read_array(column, argument, threads_for)) for column in array.T])
     column_type, missing = type_of(array.dtype), None
     if column_type.kind == "O":
         if array.dtype.kind == "O" and type(array) is np.ndarray:
-            return read_objects(array, boxed=True)
+            return read_objects(array, True, threads_for)
         column = read_objects(array.tolist(), boxed=True)
         return column.retyped(column_type) if column.type.kind == "O" else column
     if type(array) is not np.ndarray:
@@ -95,34 +116,25 @@ def named_columns(data: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(data, Mapping):
         return dict(data)
-    if _is(data, "pandas", "DataFrame"):
+    family = _family(type(data))
+    if family == "pandas frame":
         pairs = list(data.items())
-    elif _is(data, "polars", "DataFrame"):
+    elif family == "polars frame":
         pairs = [(series.name, series) for series in data.get_columns()]
-    elif _is(data, "polars", "LazyFrame"):
+    elif family == "lazy frame":
         raise TypeError("a LazyFrame has no data yet: call .collect() first")
-    elif _speaks_arrow(data) and not _is_arrow_column(data):
+    elif family in ("arrow table", "arrow"):
         from hashfold.columns import arrow
 
-        pairs = arrow.fields_of(arrow.open_arrow(data))
+        table = arrow.open_arrow(data)
+        if family == "arrow" and table.schema.format != "+s":
+            return None
+        pairs = arrow.fields_of(table)
     else:
         return None
     if len(dict(pairs)) < len(pairs):
         raise ValueError(f"column names must differ: {[name for name, _ in pairs]}")
     return dict(pairs)
-
-
-def _is_arrow_column(data: Any) -> bool:
-    """Arrow exports a table as a column of structs, so the two are told apart by their class."""
-    if isinstance(data, Words) or _is(data, "pyarrow", "Array", "ChunkedArray"):
-        return True
-    if hasattr(type(data), "dtype"):
-        return True
-    if hasattr(type(data), "columns") or _is(data, "pyarrow", "RecordBatchReader"):
-        return False
-    from hashfold.columns import arrow
-
-    return bool(arrow.open_arrow(data).schema.format != "+s")
 
 
 def name_of(data: Any) -> Any:

@@ -16,7 +16,7 @@ from hashfold.engine.partial import Partial
 from hashfold.engine.plan import Schema, plan_for
 from hashfold.engine.rows import Rows
 from hashfold.engine.settings import Settings, settings_for
-from hashfold.engine.tuning import TUNING
+from hashfold.engine.tuning import TUNING, threads_for
 
 
 def _empty_index(form: KeyForm, keys: list[Column], threads: int | None, rule: object) -> Groups:
@@ -57,27 +57,25 @@ def coded(column: KeyColumn, threads: int | None) -> tuple[Column, Column | None
         return scalars(column), None
     assert isinstance(column, Dictionary)
     values = column.values.load()
-    if column.distinct:
-        return column.codes, values
-    numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
-    if (
-        len(distinct) == len(values)
-        and len(set(map(str, column.spans))) == 1
-        and values.missing is None
+    if column.distinct or (
+        values.missing is None
+        and all(span == column.spans[0] for span in column.spans)
+        and len(index_keys(ONE_COLUMN, [values], threads)) == len(values)
     ):
         return column.codes, values
+    numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
     if values.missing is not None:
         numbers[values.missing] = -1
     return column.recoded(numbers), distinct
 
 
-def decoded(codes: Column, values: Column | None) -> Column:
+def decoded(codes: Column, values: Column | None, threads: int | None) -> Column:
     if values is None:
         return codes
-    rows: Array = codes.data.astype(np.int64)
-    return values.take(
-        rows if codes.missing is None else np.where(codes.missing, -1, rows), codes.missing
-    )
+    rows: Array = codes.data.astype(np.int64, copy=False)
+    if codes.missing is not None:
+        rows = np.where(codes.missing, -1, rows)
+    return values.take(rows, codes.missing, threads_for(len(rows), threads))
 
 
 def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
@@ -89,7 +87,8 @@ def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
     keys, dictionaries = zip(*(coded(column, threads) for column in rows.keys), strict=True)
     of_codes = schema._replace(key_types=tuple(column.type for column in keys))
     partial = fold_batch(settings, Rows(of_codes, list(keys), rows.inputs), threads)
-    return replace(partial, schema=schema, keys=list(map(decoded, partial.keys, dictionaries)))
+    pairs = zip(partial.keys, dictionaries, strict=True)
+    return replace(partial, schema=schema, keys=[decoded(*pair, threads) for pair in pairs])
 
 
 def fold_sized(settings: Settings, rows: Rows, threads: int | None, size: int) -> Partial:

@@ -42,6 +42,12 @@ def _key_sources(keys: list[tuple[Array, Flags | None]]) -> list[Source]:
     return [array_source(data, missing, Blank.NO_BLANK, True, None) for data, missing in keys]
 
 
+def _will_be_mostly_distinct(store: Store, rows_to_come: int) -> bool:
+    """By the birthday problem, or by a fair share of the rows: a few keys may be common."""
+    rows, repeats = store.rows, store.rows - store.n_groups
+    return rows**2 > rows_to_come * repeats or 8 * rows > max(rows_to_come, 64 * repeats)
+
+
 def _divide_up(total: int, parts: int) -> int:
     return -(-total // parts)
 
@@ -49,7 +55,8 @@ def _divide_up(total: int, parts: int) -> int:
 class Driver:
     """Keys and kernel states. With `size`, keys are the integers below it."""
 
-    __slots__ = ("lanes", "misfits", "plan", "rounds", "size", "store", "text_bytes", "threads")
+    may_borrow = False
+    """Whether the store will be let go before its input can change."""
 
     def __init__(self, plan: Plan, layout: Layout, threads: int | None, size: int = -1) -> None:
         self.plan, self.threads, self.size = plan, threads, size
@@ -109,6 +116,8 @@ class Driver:
         rounds, n_rows = self.rounds, stop - start
         if rounds is None or not rounds.n_waiting:
             self.text_bytes = sum(text_load(source, start) for source in feed.keys + feed.values)
+        if self.may_borrow and self.text_bytes and _will_be_mostly_distinct(self.store, n_rows):
+            self.store.borrow(feed.keys)
         round_rows = self._round_rows(feed, n_rows, is_stream)
         if rounds is None or not rounds.takes(feed) or not rounds.suits(round_rows, n_rows):
             self.settle()

@@ -102,6 +102,7 @@ class Groups:
         if self.hosted:
             self._update_in_windows(feed, inputs, interrupted)
         else:
+            driver.may_borrow = not is_stream
             driver.fold(feed, 0, n_rows, None, is_stream)
 
     def _update_in_windows(
@@ -183,7 +184,7 @@ class Groups:
         keys = []
         for type, (data, missing) in zip(plan.stored_key_types, stored_keys, strict=False):
             # A stored key never changes, so its long text can stay where it is.
-            owner = driver.store if data.ndim == 2 and driver.store.layout.n_texts else None
+            owner = driver.store if data.ndim == 2 and driver.store.holds_text else None
             keys.append(Column(type, data, missing, owner))
         if self.size >= 0:
             keys = [Column(INT, np.arange(self.size))]

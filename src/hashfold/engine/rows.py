@@ -16,6 +16,7 @@ from hashfold.columns.read import name_of, named_columns, read_column
 from hashfold.columns.types import type_of
 from hashfold.engine.plan import Output, Plan, Schema, Slot, plan_for
 from hashfold.engine.settings import Request, Settings
+from hashfold.engine.tuning import at_most
 from hashfold.folds.base import Input, Op
 from hashfold.folds.inputs import without_nan
 from hashfold.folds.totals import Count
@@ -147,7 +148,7 @@ def _plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:
     arrays = [keys[:0]] if values is None else [keys[:0], values[:0]]
     if any(type_of(array.dtype).kind not in "biufMm" for array in arrays):
         return None
-    rows = _read_rows(settings, arrays[0], None if values is None else arrays[1])
+    rows = _read_rows(settings, arrays[0], None if values is None else arrays[1], 1)
     plan = plan_for(settings, rows.schema)
     if values is None:
         return plan if all(isinstance(fold, Count) for fold in plan.folds) else None
@@ -157,16 +158,16 @@ def _plain_plan(settings: Settings, keys: Any, values: Any) -> Plan | None:
     return plan
 
 
-def read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
+def read_rows(settings: Settings, keys: Any, values: Any, threads: int | None) -> Rows:
     plan = None if values is None else plain_plan(settings, keys, values)
     if plan is None:
-        return _read_rows(settings, keys, values)
+        return _read_rows(settings, keys, values, threads)
     schema, column = plan.schema, Column(type_of(values.dtype), values)
     return Rows(schema, [Column(schema.key_types[0], keys)], [[column]] * len(schema.slots))
 
 
-def _read_rows(settings: Settings, keys: Any, values: Any) -> Rows:
-    key_form, key_columns = read_keys(keys)
+def _read_rows(settings: Settings, keys: Any, values: Any, threads: int | None) -> Rows:
+    key_form, key_columns = read_keys(keys, at_most(threads))
     n_rows = len(key_columns[0])
     as_dict, selections = _selections(settings, values)
     reader = _Values(n_rows, settings.skip_nan)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -65,6 +65,11 @@ def usable_cpus() -> int:
     from loky import cpu_count  # it knows a container's quota
 
     return int(cpu_count())
+
+
+def at_most(threads: int | None) -> Callable[[int], int]:
+    """`threads_for`, for the layers that do not know the tuning."""
+    return lambda n_rows: threads_for(n_rows, threads)
 
 
 def threads_for(n_rows: int, threads: int | None) -> int:

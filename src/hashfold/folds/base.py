@@ -71,6 +71,11 @@ class Typed(Bound):
     def __init__(self, types: Types) -> None:
         self.types = types
 
+    def finish_as(self, type: ColumnType, states: Array, threads: int) -> Column:
+        """The kernel's own results, for a state of fixed size that cannot be too large."""
+        words, flags = self.kernel.finish(states, threads)
+        return Column(type, words.view(type.wide), None if flags is None else flags.view(bool))
+
     def feed(self, inputs: list[Input]) -> tuple[list[Source], bool]:
         """What the kernel reads, and whether that is states rather than values."""
         return [column.source() for column in inputs], False  # type: ignore[union-attr]

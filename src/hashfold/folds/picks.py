@@ -45,27 +45,29 @@ class NumberPick(Typed):
         fields = [*self.held, "seen"][: self.kernel.state_words]  # no float has rank 0
         self.dtype, self.flag = state_dtype(**dict.fromkeys(fields, "u8")), fields[-1]
 
-    def column(self, states: Array, index: int) -> Column:
-        words, flags = states[self.held[index]], states[self.flag]
-        words = picks.from_ranks(self.kernel, words) if self.held[index] == "rank" else words.copy()
-        missing = None if np.count_nonzero(flags) == len(flags) else flags == 0
-        return from_words(self.types[index], words[:, None], missing, None)
-
     def finish(self, states: Array, threads: int) -> Column:
-        return self.column(states, -1)
+        return self.finish_as(self.types[-1], states, threads)
+
+    def columns(self, states: Array) -> list[Column]:
+        """One for each of `held`."""
+        kept = self.finish(states, 1)
+        if len(self.held) == 1:
+            return [kept]
+        by = picks.from_ranks(self.kernel, states["rank"])
+        return [from_words(self.types[0], by[:, None], kept.missing, None), kept]
 
     def convert(self, states: Array, wider: NumberPick) -> Array:
         result, seen = np.zeros(len(states), wider.dtype), states[self.flag] != 0
         result[wider.flag] = seen
-        for index, field in enumerate(self.held):
-            words = cast(self.column(states, index), wider.types[index]).words()[:, 0]
+        for field, column, type in zip(self.held, self.columns(states), wider.types, strict=False):
+            words = cast(column, type).words()[:, 0]
             result[field] = (
                 picks.to_ranks(wider.kernel, words) if field == "rank" else words
             ) * seen
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
-        return _as_objects([self.column(states, i) for i in range(len(self.held))])
+        return _as_objects(self.columns(states))
 
     def shift_rows(self, states: Array, n_rows: int) -> Array:
         states = states.copy()

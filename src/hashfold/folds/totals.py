@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from hashfold._kernels import moments, totals
+from hashfold._kernels.kernel import EMPTY, WRAPPED
 from hashfold._source import Source
 from hashfold.columns.cast import cast
 from hashfold.columns.column import Array, Column, Flags, from_words
@@ -20,10 +21,6 @@ _NAT = np.int64(-(2**63))
 
 def _result_type(type: ColumnType) -> ColumnType:
     return FLOAT if type.kind == "f" else UINT if type.kind == "u" else INT
-
-
-def _floats(values: Array, counts: Array) -> Column:
-    return Column(FLOAT, values, None if counts.all() else counts == 0)
 
 
 def _refuse_any(too_large: Flags, dtype: np.dtype[Any]) -> None:
@@ -72,17 +69,16 @@ class Sum(Total):
         type = self.type
         if type.kind == "f":
             return Column(FLOAT, states["total"])
-        low = states["low"].copy()
-        too_large = states["wraps"] != (low < 0 if type.kind == "u" else 0)
         if type.kind == "m":
-            is_nat = states["nats"] > 0
-            _refuse_any((too_large | (low == _NAT)) & ~is_nat, type.dtype)
+            low, is_nat = states["low"], states["nats"] > 0
+            _refuse_any(((states["wraps"] != 0) | (low == _NAT)) & ~is_nat, type.dtype)
             return Column(type, np.where(is_nat, _NAT, low).view(type.dtype))
-        if type.python and too_large.any():
-            return tidy(self.exact_totals(states))
-        type = _result_type(type)
-        _refuse_any(too_large, type.dtype)
-        return Column(type, low.view(type.dtype))
+        words, wrapped = self.kernel.finish(states, threads)
+        if wrapped is not None:
+            if type.python:
+                return tidy(self.exact_totals(states))
+            _refuse_any(wrapped, _result_type(type).dtype)
+        return Column(_result_type(type), words.view(_result_type(type).dtype))
 
     def convert(self, states: Array, wider: Sum) -> Array:
         if self.dtype == wider.dtype and (self.type.kind not in "Mm" or self.type == wider.type):
@@ -116,18 +112,24 @@ class Mean(Sum):
     counted = True
 
     def finish(self, states: Array, threads: int) -> Column:
-        counts = np.maximum(states["count"], 1)
-        if self.type.kind == "f":
-            return _floats(states["total"] / counts, states["count"])
-        low = states["low"]
+        if self.type.kind in "Mm":
+            return self._finish_times(states)
+        words, flags = self.kernel.finish(states, threads)
+        means = words.view(float)
+        if flags is None:
+            return Column(FLOAT, means)
+        if self.type.kind != "f":
+            large = np.flatnonzero(flags == WRAPPED)
+            means[large] = np.divide(*self._as_fractions(states[large]))
+        return Column(FLOAT, means, flags == EMPTY)
+
+    def _as_fractions(self, states: Array) -> tuple[Array, Array]:
+        return np.array(self.exact_totals(states), object), states["count"].astype(object)
+
+    def _finish_times(self, states: Array) -> Column:
+        means = self._divide(states["low"], np.maximum(states["count"], 1))
         large = np.flatnonzero(states["wraps"])
-        wide = np.array(self.exact_totals(states[large]), object), counts[large].astype(object)
-        if self.type.kind not in "Mm":
-            means = low / counts
-            means[large] = wide[0] / wide[1]
-            return _floats(means, states["count"])
-        means = self._divide(low, counts)
-        means[large] = self._divide(*wide)
+        means[large] = self._divide(*self._as_fractions(states[large]))
         means[states["nats"] > 0] = _NAT
         return Column(self.type, means.view(self.type.dtype), states["count"] == 0)
 
@@ -151,8 +153,7 @@ class WeightedMean(Total):
         self.kernel = totals.weighted_mean(cell_kinds(types))
 
     def finish(self, states: Array, threads: int) -> Column:
-        with np.errstate(all="ignore"):
-            return _floats(states["total"] / states["weight"], states["count"])
+        return self.finish_as(FLOAT, states, threads)
 
 
 class Product(Total):
@@ -167,7 +168,7 @@ class Product(Total):
 
     def finish(self, states: Array, threads: int) -> Column:
         if self.type.kind == "f":
-            return Column(FLOAT, np.where(states["count"], states["product"], 1.0))
+            return self.finish_as(FLOAT, states, threads)
         nonzero, negative = states["flags"] & totals.HAS_ZERO == 0, states["negative"] != 0
         sizes = (states["excess"] + np.uint64(1)) * nonzero
         too_large = states["flags"] == totals.TOO_LARGE
@@ -191,17 +192,13 @@ class Moments(Total):
 
     def __init__(self, types: Types, ddof: float = 0, root: bool = False) -> None:
         super().__init__(types)
-        self.ddof, self.root = ddof, root
-        self.kernel = moments.moments(cell_kinds(types))
+        self.kernel = moments.moments(cell_kinds(types), ddof, root)
         axis = [("origin", "u8"), ("total", "f8"), ("squares", "f8")]
         second = [("y", axis), ("products", "f8")] if len(types) == 2 else []
         self.dtype = np.dtype([("count", "i8"), ("x", axis), *second])
 
     def finish(self, states: Array, threads: int) -> Column:
-        words = states.view(np.uint64).reshape(len(states), self.kernel.state_words)
-        if len(self.types) == 2:
-            return _floats(moments.correlations(words), states["count"])
-        return _floats(moments.variances(words, self.ddof, self.root), states["count"])
+        return self.finish_as(FLOAT, states, threads)
 
     def _origins(self, states: Array) -> list[Column]:
         return [
@@ -250,11 +247,10 @@ class Bits(Total):
 
     def __init__(self, types: Types, operation: str) -> None:
         super().__init__(types)
-        self.operation, self.kernel = operation, totals.bits(operation)
+        self.kernel = totals.bits(operation)
 
     def finish(self, states: Array, threads: int) -> Column:
-        bits = ~states["bits"] if self.operation == "and" else states["bits"].copy()
-        return from_words(self.types[0], bits[:, None], states["seen"] == 0, None)
+        return self.finish_as(self.types[0], states, threads)
 
     def convert(self, states: Array, wider: Bits) -> Array:
         cast(self.finish(states, 1), wider.types[0])  # the bits stay, if the numbers do

@@ -11,7 +11,7 @@ from hashfold.arrays import factorize
 from hashfold.columns.keys import ONE_COLUMN, KeyForm, read_keys
 from hashfold.columns.nested import scalars
 from hashfold.columns.order import sort_order
-from hashfold.columns.python import read_objects, tidy
+from hashfold.columns.python import one_thread, read_objects, tidy
 from hashfold.engine.finish import Result, finish
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import Settings
@@ -89,7 +89,7 @@ class RedisTable(Mapping[Any, Any]):
     def lookup(self, keys: Any, default: Any = None) -> Any:
         """The values for a column of keys, as by `Folded.lookup`. Only those keys are fetched."""
         codes, distinct = factorize(keys)
-        form, columns = read_keys(distinct)
+        form, columns = read_keys(distinct, one_thread)
         python_keys = _in_stored_order(form, list(map(scalars, columns)), self._store.facts())
         wanted = list(map(texts.probe, python_keys))
         fields, values = self._read([field for field in wanted if field is not None])
