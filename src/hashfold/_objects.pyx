@@ -1,9 +1,7 @@
-"""Python objects as keys and as fold states."""
+"""Python objects as fold states, and the form in which they are compared."""
 
-from cpython.dict cimport PyDict_GetItemWithError
-from cpython.object cimport PyObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint8_t
 
 from hashfold._native cimport prefetch
 
@@ -40,41 +38,14 @@ cpdef canonical(key):
     return NAN if is_nan(key) else key
 
 
-cdef class Codebook:
-    """Numbers Python keys in first-seen order. Keys with equal `rule(key)` share a number."""
-
-    cdef dict numbers
-    cdef object rule
-    cdef readonly list keys
-
-    def __init__(self, rule=None):
-        self.numbers, self.rule, self.keys = {}, rule, []
-
-    cpdef Py_ssize_t number(self, key, bint add) except -2:
-        """The key's number; if it is new, the next one when `add`, else -1."""
-        grouped = canonical(key if self.rule is None or key is None else self.rule(key))
-        cdef PyObject* found = PyDict_GetItemWithError(self.numbers, grouped)
-        if found != NULL:
-            return <object>found
-        if not add:
-            return -1
-        self.numbers[grouped] = len(self.keys)
-        self.keys.append(key)
-        return len(self.keys) - 1
-
-    def encode(self, list keys, bint add):
-        result = np.empty(len(keys), np.int64)
-        cdef int64_t[::1] codes = result
-        cdef Py_ssize_t i
-        for i, key in zip(range(len(codes)), keys):
-            codes[i] = self.number(key, add)
-        return result
-
-    def forget(self, Py_ssize_t n_kept):
-        """Drop the keys that came after the first `n_kept`."""
-        while len(self.numbers) > n_kept:
-            self.numbers.popitem()
-        del self.keys[n_kept:]
+def find_none(object[:] items):
+    """Which items are None; or None, if none is."""
+    result = np.empty(len(items), bool)
+    cdef uint8_t[::1] flags = result.view(np.uint8)
+    cdef Py_ssize_t i
+    for i in range(len(items)):
+        flags[i] = items[i] is None
+    return result if result.any() else None
 
 
 cpdef own(value):

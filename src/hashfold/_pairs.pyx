@@ -10,6 +10,10 @@ cdef class Buffer:
     cdef public Py_ssize_t capacity
     cdef public bint wants_values
     cdef public bint folds_at_once  # pairs go to `add_now`, not to the lists
+    cdef dict holders
+
+    def __cinit__(self):
+        self.holders = {}
 
     def extend(self, items):
         for item in items:
@@ -23,8 +27,11 @@ cdef class Buffer:
             if type(key) is not str and type(key) is not int:
                 PyObject_Hash(key)  # so that an error comes from the input that caused it
             kind = type(value)
-            if self.wants_values and not (kind is int or kind is float or kind is str):
-                value = self.hold(value)
+            if self.wants_values and not (kind is int or kind is float or self.folds_at_once):
+                if kind not in self.holders:
+                    self.holders[kind] = self.holder_for(kind)
+                holder = self.holders[kind]
+                value = value if holder is None else holder(value)
             if self.folds_at_once:
                 self.add_now(key, value)
                 continue

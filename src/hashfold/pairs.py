@@ -5,13 +5,15 @@ from __future__ import annotations
 import bisect
 import datetime
 import numbers
-from collections.abc import Iterator, Mapping
+import types
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from hashfold._objects import Codebook, is_nan, own
+from hashfold._codebook import Codebook
+from hashfold._objects import is_nan, own
 from hashfold._pairs import Buffer
 from hashfold.columns.column import Column, objects
 from hashfold.columns.keys import ONE_COLUMN
@@ -23,10 +25,12 @@ from hashfold.engine.rows import Rows, read_rows
 from hashfold.engine.tuning import TUNING
 from hashfold.folds.base import Op
 from hashfold.folds.catalogue import named
-from hashfold.folds.inputs import COLLECTIONS, presence
+from hashfold.folds.inputs import COLLECTIONS, presence, sets
 from hashfold.folds.objects import ObjectFold, ObjectStates
 from hashfold.table import Table
 
+_PLAIN = (types.GeneratorType, list)
+_SET_FOLDS = {"union", "intersection"}
 _TIMES = (np.datetime64, datetime.date, datetime.time, datetime.timedelta)
 _IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, type(None), *_TIMES)
 
@@ -84,6 +88,7 @@ class PairFolder(Buffer):
         self.wants_values = self.names != {"count"} or any(r.columns for r in requests)
         computes = self.op.typed is None or self.op.name in ("sum", "add", "prod", "mean")
         self.can_fold_at_once = computes and self.settings.form == "one"
+        self.takes_sets = self.names <= _SET_FOLDS and self.settings.form == "one"
         self.starts: list[int] = []  # of each input's pairs in the lists
         self.positions: list[Any] = []
         self.blamed: Any = None
@@ -96,7 +101,7 @@ class PairFolder(Buffer):
             self.starts.append(len(self.keys))
             self.positions.append(position)
         try:
-            self.extend(output if isinstance(output, Iterator | list) else self._items(output))
+            self.extend(output if type(output) in _PLAIN else self._items(output))
         except Exception as error:
             if error is not self.blamed:
                 error.add_note(f"while folding the input at position {position}")
@@ -126,24 +131,33 @@ class PairFolder(Buffer):
             )
         return item[0], item[1]
 
-    def hold(self, value: Any) -> Any:
-        """The value in a form that can wait."""
-        if self.folds_at_once or _is_immutable(value):
+    def holder_for(self, kind: type) -> Callable[[Any], Any] | None:
+        """What gives a value of this type a form that can wait; None if it has one."""
+        if self.takes_sets and issubclass(kind, COLLECTIONS):
+            return tuple  # which, unlike a list, the garbage collector soon forgets
+        if self.takes_sets and issubclass(kind, tuple) and "union" in self.names:
+            return lambda element: (element,)
+        if issubclass(kind, _IMMUTABLE):
+            return None
+        if self.names <= _SET_FOLDS and issubclass(kind, COLLECTIONS):
+            return list
+        return self._hold
+
+    def _hold(self, value: Any) -> Any:
+        if _is_immutable(value):
             return value
-        if self.can_fold_at_once:
-            self.flush_lists()
-            self.codebook = Codebook(self.settings.key)
-            assert isinstance(self.op.objects, ObjectFold)
-            self.states, self.n_rows = ObjectStates(self.op.objects), 0
-            self.folds_at_once = True
-            return value
-        if self.names <= {"union", "intersection"} and isinstance(value, COLLECTIONS):
-            return list(value)
-        return own(value)
+        if not self.can_fold_at_once:
+            return own(value)
+        self.flush_lists()
+        self.codebook = Codebook(self.settings.key)
+        assert isinstance(self.op.objects, ObjectFold)
+        self.states, self.n_rows = ObjectStates(self.op.objects), 0
+        self.folds_at_once = True
+        return value
 
     def add_now(self, key: Any, value: Any) -> None:
         value = None if self.settings.skip_nan and is_nan(value) else unwrapped(value)
-        self.states.of_values.add(self.codebook.number(key, True), value)
+        self.states.of_values.add(self.codebook.number(key), value)
         self.n_rows += 1
 
     def flush_lists(self) -> None:
@@ -188,6 +202,8 @@ class PairFolder(Buffer):
                     raise TypeError(
                         f"intersection needs collections as values, not {kind.__name__}"
                     )
+        if self.takes_sets:
+            return sets([read_objects(values)])[0]
         takers = [op for op in self.ops if 2 in op.arity]
         return _two_columns(values, takers[0]) if takers else values
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfold import _keys, _take, _text
+from hashfold import _keys, _objects, _take, _text
 from hashfold._reader import Blank, Format
 from hashfold._source import Source, array_source
 from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
@@ -200,8 +200,7 @@ def object_array(items: Sequence[Any]) -> Array:
 
 def objects(items: Sequence[Any], type: ColumnType = OBJECT) -> Column:
     data = object_array(items)
-    missing = np.array([item is None for item in items], bool)
-    return Column(type, data, missing if missing.any() else None)
+    return Column(type, data, _objects.find_none(data))
 
 
 def vacant(type: ColumnType, length: int) -> Column:

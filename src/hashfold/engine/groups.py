@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from hashfold._objects import Codebook
+from hashfold._codebook import Codebook
 from hashfold._source import Source
 from hashfold._store import Feed
 from hashfold.columns.cast import cast, try_cast
@@ -143,7 +143,7 @@ class Groups:
             ]
         feed = Feed(keys, [fold.source(states[i]) for i, fold in plan.typed], plan.merge_wires)
         groups = np.empty(feed.n_rows, np.int64) if self.hosted else None
-        driver.fold(feed, 0, feed.n_rows, groups)
+        driver.fold(feed, 0, feed.n_rows, groups, not self.hosted)
         for slot, hosted in self.hosted:
             assert groups is not None
             hosted.merge(groups, states[slot])

@@ -133,12 +133,12 @@ def collections(columns: list[AnyColumn], kinds: tuple[type, ...] = COLLECTIONS)
     if isinstance(column, Lists) or column.type.kind != "O":
         return [column]
     rows = column.to_python()
-    plural = {kind for kind in set(map(type, rows)) if issubclass(kind, kinds)}
+    found = set(map(type, rows))
+    plural = {kind for kind in found if issubclass(kind, kinds)}
     if not plural:
         return [column]
-    rows = [
-        row if type(row) is list else list(row) if type(row) in plural else [row] for row in rows
-    ]
+    if found != plural or not found <= {list, tuple}:
+        rows = [list(row) if type(row) in plural else [row] for row in rows]
     offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
     return elements([Lists(offsets, read_objects(list(chain.from_iterable(rows))), column.missing)])
 

@@ -1,0 +1,3 @@
+cpdef bint is_nan(value) except -1
+cpdef canonical(key)
+cpdef own(value)
