@@ -201,6 +201,22 @@ def test_columns_come_from_one_run_of_a_shuffle(frame, arguments):
     assert sum("barrier" in str(key) for key in graph) == 1
 
 
+@pytest.mark.parametrize("method", ["p2p", "disk"])
+@pytest.mark.parametrize("values", [lambda f: f.x.values, lambda f: f.x])
+def test_arrays_from_separate_runs_of_a_shuffle_are_refused(frame, method, values):
+    shuffled = frame.shuffle("y", shuffle_method=method)
+    with pytest.raises(ValueError, match="different runs of a shuffle"):
+        hd.fold(shuffled.k.values, values(shuffled))
+
+
+def test_arrays_from_one_run_of_a_shuffle_pair_up(frame):
+    shuffled = frame.shuffle("y", shuffle_method="disk")
+    kept, both = shuffled.persist(), shuffled[["k", "x"]].values
+    expected = hf.fold(FRAME.k, FRAME.x).to_dict()
+    assert hd.fold(kept.k.values, kept.x.values).compute().to_dict() == expected
+    assert hd.fold(both[:, 0], both[:, 1]).compute().to_dict() == expected
+
+
 @pytest.fixture
 def stored(tmp_path, frame):
     frame.to_parquet(tmp_path)

@@ -27,6 +27,7 @@ cdef struct KeyTable:
     uint32_t count
     uint32_t indexed  # keys up to this id are in `slots`
     int known_bits  # of a direct key: in a shard, the others determine its lowest 8
+    bint has_long  # some key may have a long text
     bint ascending  # each key so far was new or the latest, so no index has been needed
 
 cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept nogil

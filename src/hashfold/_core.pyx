@@ -463,7 +463,7 @@ cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil:
             empty_index(table)
         keys.stride = table.shape.width
         keys.values = table.keys + (table.indexed + 1) * keys.stride
-        keys.has_long = table.shape.n_texts > 0
+        keys.has_long = table.has_long
         request.action, request.shape, request.table = INDEX, table.shape, table
         dispatch(&request, &keys, min(table.count - table.indexed, <uint32_t>BATCH))
         mirror_first_key(table)
@@ -480,6 +480,7 @@ cdef bint assign_ids(
 ) noexcept nogil:
     """Give each key its id, adding the new ones. False if memory ran out."""
     cdef Request request = Request(ASSIGN, table.shape, table, ids, NULL, arena)
+    table.has_long |= keys.has_long
     if table.ascending:
         if table.shape.width == 1 and append_ascending(table, keys, n, ids):
             return True

@@ -7,11 +7,12 @@ through many rounds, so that a stream of small batches does not pay for a merge 
 
 from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memset
 
 from hashfold._core cimport KeyTable, in_runs
-from hashfold._crew cimport Task, atomic_exchange, atomic_load, run_tasks
+from hashfold._crew cimport Task, atomic_exchange, atomic_load, run_tasks, tasks_for
 from hashfold._keys cimport can_misfit, encode_keys
-from hashfold._native cimport BATCH, Cells, arena_rewind, share
+from hashfold._native cimport BATCH, Arena, Cells, arena_adopt, arena_rewind, share
 from hashfold._store cimport (
     CROWDED,
     DONE,
@@ -42,6 +43,7 @@ cdef struct Lane:
     Shard* shard
     uint32_t* merged_ids  # of its groups, in the lane that it merges into
     size_t n_merged
+    Arena new_memory  # that the merging task of this number took
     int64_t position, stop
     Outcome outcome
     int64_t cancelled
@@ -56,7 +58,7 @@ cdef struct Round:
     bint states_wait  # then a lane cannot be dropped, so none may stop early
     int64_t* codes
     int64_t start
-    int distance
+    int distance, n_parts
 
 
 cdef inline bint read_keys(
@@ -198,30 +200,53 @@ cdef void merge_keys(void* context, int64_t pair) noexcept nogil:
         target.outcome = NO_MEMORY
 
 
-cdef void merge_states(void* context, int64_t pair) noexcept nogil:
+cdef void merge_states(void* context, int64_t task) noexcept nogil:
+    """Each part of a pair's groups is a task, so that the last merges too have work for all."""
     cdef const Round* round = <Round*>context
-    cdef Lane* target = round.lanes + 2 * pair * round.distance
+    cdef Lane* target = round.lanes + 2 * (task // round.n_parts) * round.distance
     cdef const Lane* lane = target + round.distance
-    cdef size_t done = 0
+    cdef size_t done = share(lane.n_merged, task % round.n_parts, round.n_parts)
+    cdef size_t stop = share(lane.n_merged, task % round.n_parts + 1, round.n_parts)
+    cdef Shard* shard = target.shard
+    cdef Shard view = shard[0]
     cdef int n
-    while done < lane.n_merged:
-        n = min(lane.n_merged - done, <size_t>BATCH)
-        merge_groups(round.shape, target.shard, lane.merged_ids + done, n, lane.shard, done + 1)
+    if round.n_parts > 1:  # the same states, with a heap of its own
+        memset(&view.heap, 0, sizeof(view.heap))
+        shard = &view
+    while done < stop:
+        n = min(stop - done, <size_t>BATCH)
+        merge_groups(round.shape, shard, lane.merged_ids + done, n, lane.shard, done + 1)
         done += n
-    if target.shard.heap.arena.failed:
-        target.outcome = NO_MEMORY
+    if round.n_parts > 1:
+        round.lanes[task].new_memory = view.heap.arena
+
+
+cdef int parts_for(const Round* round, int n_lanes, int n_pairs) noexcept nogil:
+    cdef size_t work = 0
+    cdef int i
+    for i in range(n_lanes):
+        if round.lanes[i].shard.heap.texts.count:  # a heap keeps one copy of each text
+            return 1
+        work += round.lanes[i].n_merged + round.lanes[i].shard.heap.arena.held // 16
+    return min(tasks_for(work, n_lanes), n_lanes // n_pairs)
 
 
 cdef bint merge_as_tree(Task merge, Round* round, int n_lanes) noexcept nogil:
-    cdef int i
+    cdef int i, n_pairs
+    cdef Lane* target
     round.distance = 1
     while True:
         for i in range(n_lanes):
-            if round.lanes[i].outcome == NO_MEMORY:
+            if round.lanes[i].outcome == NO_MEMORY or round.lanes[i].shard.heap.arena.failed:
                 return False
         if round.distance >= n_lanes:
             return True
-        run_tasks(merge, round, (n_lanes + round.distance - 1) // (2 * round.distance), n_lanes)
+        n_pairs = (n_lanes + round.distance - 1) // (2 * round.distance)
+        round.n_parts = parts_for(round, n_lanes, n_pairs) if merge == merge_states else 1
+        run_tasks(merge, round, n_pairs * round.n_parts, n_lanes)
+        for i in range(n_pairs * round.n_parts * (round.n_parts > 1)):
+            target = round.lanes + 2 * (i // round.n_parts) * round.distance
+            arena_adopt(&target.shard.heap.arena, &round.lanes[i].new_memory)
         round.distance *= 2
 
 
@@ -275,7 +300,7 @@ cdef class Lanes:
         """
         cdef Round round = Round(
             &self.store.shape, &feed.inputs, self.lanes, n_lanes, group_limit, may_wait, NULL,
-            start, 1,
+            start, 1, 1,
         )
         cdef Lane* last = self.lanes
         cdef int i, n_used = 1

@@ -140,6 +140,17 @@ cdef inline void arena_clear(Arena* arena) noexcept nogil:
     arena.left = arena.held = 0
 
 
+cdef inline void arena_adopt(Arena* arena, Arena* other) noexcept nogil:
+    """Take over the other's memory, which stays where it is."""
+    cdef void** link = &other.blocks
+    while link[0] != NULL:
+        link = <void**>link[0]
+    link[0] = arena.blocks
+    arena.blocks = other.blocks
+    arena.held += other.held
+    arena.failed |= other.failed
+
+
 cdef inline void arena_rewind(Arena* arena) noexcept nogil:
     """Empty it, and keep as much memory as it held in one block, so that no page is fresh."""
     cdef size_t held = arena.held

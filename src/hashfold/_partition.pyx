@@ -61,6 +61,7 @@ cdef bint deal_groups(
         if not (open_shard(shape, shards + i) and reserve(shape, shards + i, counts[i])):
             return False
         shards[i].table.ascending, shards[i].table.known_bits = False, 8
+        shards[i].table.has_long = head.table.has_long
     for i in range(count):
         shard = shards + order[i]
         shard.table.count += 1

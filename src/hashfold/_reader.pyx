@@ -14,14 +14,11 @@ from hashfold._native cimport (
     as_float,
     as_word,
     cells_at,
-    is_long,
     keep_text,
     make_short_texts,
     make_text,
     prefetch_far,
     same_long_text,
-    text_bytes,
-    text_size,
 )
 
 cnp.import_array()
@@ -151,22 +148,23 @@ cdef inline void prefetch_rows(const Chunk* chunk, int64_t row, int n) noexcept 
             prefetch_far(<const char*>(address + i * chunk.stride))
 
 
+cdef struct Text:
+    const char* data
+    size_t size
+
+
 cdef inline bint next_text(
-    uint64_t* cells, size_t row, const char* data, size_t size, size_t readable
+    uint64_t* cell, const char* data, size_t size, size_t readable, Text* latest
 ) noexcept nogil:
     """A long text that repeats the one before takes its cell, and so needs no hash or comparing."""
-    cdef uint64_t* cell = cells + 2 * row
-    cdef uint64_t end, rival_end
-    cdef const char* rival
-    if size > SHORT_TEXT and row and is_long(cell - 2):
-        rival = text_bytes(cell - 2)
+    cdef uint64_t end, latest_end
+    if min(size, latest.size) > SHORT_TEXT:
         memcpy(&end, data + size - 8, 8)
-        memcpy(&rival_end, rival + text_size(cell - 2) - 8, 8)
-        if (end ^ rival_end | size ^ text_size(cell - 2)) == 0 and same_long_text(
-            data, rival, size
-        ):
+        memcpy(&latest_end, latest.data + latest.size - 8, 8)
+        if (end ^ latest_end | size ^ latest.size) == 0 and same_long_text(data, latest.data, size):
             memcpy(cell, cell - 2, 16)
             return True
+    latest[0] = Text(data, size)
     return make_text(cell, data, size, readable)
 
 
@@ -176,6 +174,7 @@ cdef bint read_offsets(
     cdef const char* heap = chunk.heap
     cdef size_t i, start, stop, heap_size = chunk.heap_size
     cdef bint has_long = False
+    cdef Text latest = Text(NULL, 0)
     cdef Offset sizes = 0, common = -1
     for i in range(<size_t>n):
         sizes |= offsets[i + 1] - offsets[i]
@@ -192,7 +191,7 @@ cdef bint read_offsets(
     for i in range(<size_t>n):
         stop = min(<size_t>offsets[i + 1], heap_size)
         start = min(<size_t>offsets[i], stop)
-        has_long |= next_text(words, i, heap + start, stop - start, heap_size - start)
+        has_long |= next_text(words + 2 * i, heap + start, stop - start, heap_size - start, &latest)
     return has_long
 
 
@@ -201,18 +200,20 @@ cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) no
     cdef const char* data
     cdef size_t i, size
     cdef bint has_long = False
+    cdef Text latest = Text(NULL, 0)
     for i in range(<size_t>n):
         view = <const uint32_t*>chunk.data + 4 * (row + i)
         size = view[0]
         if size <= 12:  # reading 16 bytes from its text goes into the next view
             make_text(words + 2 * i, <const char*>(view + 1), size, 16 * (n - i) - 4)
+            latest.size = 0
         elif view[2] < chunk.heap_size and (
             chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
         ):
             data = (<const char**>chunk.heap)[view[2]] + view[3]
-            has_long |= next_text(words, i, data, size, size)
+            has_long |= next_text(words + 2 * i, data, size, size, &latest)
         else:  # the view of a null may point anywhere
-            words[2 * i] = words[2 * i + 1] = 0
+            words[2 * i] = words[2 * i + 1] = latest.size = 0
     return has_long
 
 

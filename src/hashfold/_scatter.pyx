@@ -34,6 +34,7 @@ from hashfold._store cimport (
 
 cdef enum:
     TEXT_BLOCK_WORDS = 520
+    AT_ONCE = 5  # words of a record; more would not find registers
 
 
 cdef bint open_buffer(const Scatter* job, Buffer* buffer) noexcept nogil:
@@ -75,18 +76,16 @@ cdef inline size_t rows_in_chain(
 cdef inline void spread(
     uint64_t** records, int n, size_t offset, const Cells* cells
 ) noexcept nogil:
+    """Write those of the cells' words that come after a record's first ones."""
     cdef const uint64_t* values = cells.values
-    cdef size_t i, word, width = cells.stride
-    if width == 1:
+    cdef size_t i, width = cells.stride, word = max(offset, <size_t>AT_ONCE) - offset
+    while word + 1 < width:
         for i in range(<size_t>n):
-            records[i][offset] = values[i]
-    else:
-        for word in range(0, width & ~<size_t>1, 2):
-            for i in range(<size_t>n):
-                memcpy(records[i] + offset + word, values + i * width + word, 16)
-        if width % 2:
-            for i in range(<size_t>n):
-                records[i][offset + width - 1] = values[i * width + width - 1]
+            memcpy(records[i] + offset + word, values + i * width + word, 16)
+        word += 2
+    if word < width:
+        for i in range(<size_t>n):
+            records[i][offset + word] = values[i * width + word]
 
 
 cdef void carry_texts(
@@ -115,31 +114,69 @@ cdef void carry_texts(
         prefetch_write(block.cursor + words + 8)
 
 
-cdef void scatter_rows(
-    const Scatter* job, Buffer* buffer, const Cells* keys, const Cells* values, int n
+cdef struct Words:
+    # Where the first words of a batch's records come from.
+    (const uint64_t*)[AT_ONCE] starts
+    size_t[AT_ONCE] strides
+    size_t count
+
+
+cdef inline void take_words(Words* words, const Cells* cells) noexcept nogil:
+    """Add as many of the cells' words as there is room for."""
+    cdef size_t word
+    for word in range(min(cells.stride, AT_ONCE - words.count)):
+        words.starts[words.count], words.strides[words.count] = cells.values + word, cells.stride
+        words.count += 1
+
+
+cdef inline void open_records(
+    const RecordShape* record, Buffer* buffer, Words first, size_t n_words, size_t n,
+    uint64_t** records,
 ) noexcept nogil:
-    cdef const RecordShape* record = job.record
-    cdef uint8_t* shards = buffer.shards + buffer.n_rows
-    cdef (uint64_t*)[BATCH] records
-    cdef uint64_t* cursor
+    """Give each row a record, and write its first words while its line is sure to be near."""
+    cdef const uint8_t* shards = buffer.shards + buffer.n_rows
     cdef Chain* chains = buffer.write
-    cdef const uint8_t* missing
-    cdef const uint64_t* first_words = keys.values
-    cdef size_t i, shard, offset, words = record.words, key_words = keys.stride
-    cdef int column
-    choose_shards(&job.shape.key, keys, n, shards)
-    for i in range(<size_t>n):
+    cdef uint64_t* cursor
+    cdef size_t i, word, shard, words = record.words
+    for i in range(n):
         shard = shards[i]
         if chains[shard].cursor == chains[shard].end:
             add_block(record, buffer, shard)
         cursor = records[i] = chains[shard].cursor
         chains[shard].cursor = cursor + words
         prefetch_write(cursor + words + 8)
-        cursor[0] = first_words[i * key_words]
+        for word in range(n_words):
+            cursor[word] = first.starts[word][i * first.strides[word]]
+
+
+cdef void scatter_rows(
+    const Scatter* job, Buffer* buffer, const Cells* keys, const Cells* values, int n
+) noexcept nogil:
+    cdef const RecordShape* record = job.record
+    cdef uint8_t* shards = buffer.shards + buffer.n_rows
+    cdef (uint64_t*)[BATCH] records
+    cdef const uint8_t* missing
+    cdef size_t i, offset
+    cdef int column
+    cdef Words first
+    first.count = 0
+    take_words(&first, keys)
+    for column in range(record.n_values):
+        take_words(&first, values + column)
+    choose_shards(&job.shape.key, keys, n, shards)
+    if first.count == 1:  # a constant count unrolls the copy
+        open_records(record, buffer, first, 1, n, records)
+    elif first.count == 2:
+        open_records(record, buffer, first, 2, n, records)
+    elif first.count == 3:
+        open_records(record, buffer, first, 3, n, records)
+    elif first.count == 4:
+        open_records(record, buffer, first, 4, n, records)
+    else:
+        open_records(record, buffer, first, AT_ONCE, n, records)
     buffer.n_rows += n
 
-    if key_words > 1:
-        spread(records, n, 0, keys)
+    spread(records, n, 0, keys)
     if keys.has_long:
         buffer.has_long = True
         for column in range(job.shape.key.n_texts * (not job.shape.key.borrows)):

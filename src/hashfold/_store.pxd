@@ -111,4 +111,4 @@ cdef inline uint64_t* state_of(
 
 cdef inline Cells keys_of(const Shape* shape, const Shard* shard, size_t first_id) noexcept nogil:
     cdef size_t width = shape.key.width
-    return cells_at(shard.table.keys + first_id * width, width, shape.key.n_texts > 0)
+    return cells_at(shard.table.keys + first_id * width, width, shard.table.has_long)

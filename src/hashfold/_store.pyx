@@ -307,10 +307,11 @@ cdef class Store:
     @property
     def holds_text(self):
         """Whether a key's cell may point to memory that this store keeps."""
-        cdef size_t shard, held = self.head.heap.arena.held
+        cdef bint has_long = self.head.table.has_long
+        cdef int shard
         for shard in range(N_SHARDS * (self.shards != NULL)):
-            held += self.shards[shard].heap.arena.held
-        return self.shape.key.n_texts > 0 and (held > 0 or self.shape.key.borrows)
+            has_long |= self.shards[shard].table.has_long
+        return has_long
 
     @property
     def sharded(self):

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
 from hashfold._core cimport KeyTable
-from hashfold._native cimport ALL_ONES, SIGN, Arena, Cells, as_float, canonical_float
+from hashfold._native cimport ALL_ONES, QUIET_NAN, SIGN, Arena, Cells, as_float, canonical_float
 
 
 cpdef enum:
@@ -75,6 +75,13 @@ cdef inline uint64_t rank_of(const Options* options, uint64_t word) noexcept nog
     if options.kind_a == b"f":
         return rank_of_float(options, canonical_float(word))
     return rank_of_integer(options, word)
+
+
+cdef inline uint64_t value_of(const Options* options, uint64_t rank) noexcept nogil:
+    cdef uint64_t word = rank ^ options.flip, bias = options.kind_a == b"M" and not options.flip
+    if options.kind_a != b"f":
+        return (rank ^ rank_of_integer(options, bias)) + bias
+    return QUIET_NAN if rank == ALL_ONES else word ^ (<uint64_t>(<int64_t>~word >> 63) | SIGN)
 
 
 cdef inline double to_double(char kind, uint64_t word) noexcept nogil:

@@ -1,12 +1,12 @@
-"""Finds given places in the sorted order of each group's values, without sorting them."""
+"""Finds each group's quantile or mode, without sorting its values."""
 
-from libc.math cimport cbrt, sqrt
+from libc.math cimport cbrt, isfinite, sqrt
 from libc.stdint cimport int64_t, uint64_t
 from libc.stdlib cimport free
 
 from hashfold._crew cimport run_tasks
-from hashfold._kernels.kernel cimport Kernel, Options, rank_of
-from hashfold._native cimport ALL_ONES, allocate, mix, share
+from hashfold._kernels.kernel cimport Kernel, Options, rank_of, to_double, value_of
+from hashfold._native cimport ALL_ONES, allocate, as_word, mix, share
 
 import os
 
@@ -21,9 +21,9 @@ cdef struct Job:
     Options options
     const int64_t* offsets
     const uint64_t* words
-    const int64_t* places
-    uint64_t* lower
-    uint64_t* upper
+    double q
+    bint is_span
+    uint64_t* results
     int64_t n_groups, n_tasks
     bint failed
 
@@ -124,13 +124,32 @@ cdef void select_among_all(
         select(ranks, n, place, lower, upper)
 
 
+cdef inline uint64_t interpolate(
+    const Job* job, uint64_t lower, uint64_t upper, double fraction
+) noexcept nogil:
+    """As NumPy does it, but with no overflow between values that are far apart."""
+    cdef uint64_t ticks = upper - lower
+    cdef double low = to_double(job.options.kind_a, lower)
+    cdef double high = to_double(job.options.kind_a, upper), gap = high - low
+    if job.options.kind_a == b"M":
+        if fraction != 0.5:
+            return lower + <uint64_t>(ticks * fraction)
+        lower += ticks // 2  # moments round down; spans toward zero, like their mean
+        return lower + (ticks & lower >> 63 & <uint64_t>job.is_span)
+    if isfinite(gap):
+        return as_word(low + gap * fraction if fraction < 0.5 else high - gap * (1 - fraction))
+    return as_word(low if fraction == 0 else low * (1 - fraction) + high * fraction)
+
+
 cdef void select_groups(void* context, int64_t task) noexcept nogil:
     cdef Job* job = <Job*>context
     cdef Options options = job.options
     cdef int64_t group, first = share(job.n_groups, task, job.n_tasks)
     cdef int64_t stop = share(job.n_groups, task + 1, job.n_tasks)
-    cdef size_t n = 0
+    cdef size_t place, n = 0
     cdef const uint64_t* words
+    cdef uint64_t lower, upper
+    cdef double position
     for group in range(first, stop):
         n = max(n, <size_t>(job.offsets[group + 1] - job.offsets[group]))
     cdef uint64_t* ranks = <uint64_t*>allocate(8 * n)
@@ -139,27 +158,28 @@ cdef void select_groups(void* context, int64_t task) noexcept nogil:
         return
     for group in range(first, stop):
         words, n = job.words + job.offsets[group], job.offsets[group + 1] - job.offsets[group]
-        if n < SAMPLED or not select_by_sample(
-            &options, words, n, job.places[group], ranks, job.lower + group, job.upper + group
-        ):
-            select_among_all(
-                &options, words, n, job.places[group], ranks, job.lower + group, job.upper + group
-            )
+        position = job.q * (n - (n > 0))
+        place = <size_t>position
+        if n < SAMPLED or not select_by_sample(&options, words, n, place, ranks, &lower, &upper):
+            select_among_all(&options, words, n, place, ranks, &lower, &upper)
+        job.results[group] = interpolate(
+            job, value_of(&options, lower), value_of(&options, upper), position - place
+        )
     free(ranks)
 
 
-def neighbours(
-    Kernel ranking, const int64_t[::1] offsets, const uint64_t[::1] words,
-    const int64_t[::1] places, int threads,
+def quantiles(
+    Kernel kernel, const int64_t[::1] offsets, const uint64_t[::1] words, double q, bint is_span,
+    int threads,
 ):
-    """The ranks at `places` and just after them, group by group; that of NaN if there is one."""
-    result = np.zeros((2, len(places)), np.uint64)
+    """Each group's quantile, as the word of a float or a time. NaN and NaT propagate."""
+    result = np.zeros(len(offsets) - 1, np.uint64)
     if len(words) == 0:
         return result
-    cdef uint64_t[:, ::1] found = result
+    cdef uint64_t[::1] results = result
     cdef Job job = Job(
-        ranking.loops.options, &offsets[0], &words[0], &places[0], &found[0, 0], &found[1, 0],
-        len(places), min(len(places), 16 * threads), False,
+        kernel.loops.options, &offsets[0], &words[0], q, is_span, &results[0], len(results),
+        min(len(results), 16 * threads), False,
     )
     with nogil:
         run_tasks(select_groups, &job, job.n_tasks, threads)

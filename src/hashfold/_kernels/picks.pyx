@@ -1,9 +1,15 @@
 """Folds that keep one number: the least, the greatest, the first or the last."""
 
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport uint8_t, uint64_t
 
-from hashfold._kernels.kernel cimport EMPTY, Options, rank_of, rank_of_float, rank_of_integer
-from hashfold._native cimport ALL_ONES, QUIET_NAN, SIGN
+from hashfold._kernels.kernel cimport (
+    EMPTY,
+    Options,
+    rank_of,
+    rank_of_float,
+    rank_of_integer,
+    value_of,
+)
 
 import numpy as np
 
@@ -56,13 +62,6 @@ cdef inline void step(State* state, uint64_t a, uint64_t b, const Options* optio
     else:
         one.value, one.seen = a, 1
     join(state, &one, options)
-
-
-cdef inline uint64_t value_of(const Options* options, uint64_t rank) noexcept nogil:
-    cdef uint64_t word = rank ^ options.flip, bias = options.kind_a == b"M" and not options.flip
-    if options.kind_a != b"f":
-        return (rank ^ rank_of_integer(options, bias)) + bias
-    return QUIET_NAN if rank == ALL_ONES else word ^ (<uint64_t>(<int64_t>~word >> 63) | SIGN)
 
 
 cdef inline uint8_t result(State* state, const Options* options, uint64_t* word) noexcept nogil:

@@ -5,7 +5,7 @@ repeats or its losers dropped), and grows only if that freed too little. So the 
 group at a time, in the cache, and memory follows what the fold keeps.
 """
 
-from libc.stdint cimport int64_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy
 
@@ -200,39 +200,43 @@ cdef inline void add(
 
 
 cdef inline void append_words(
-    Rule* rule, const Options* options, Records* states, const Rows* rows, Heap* heap
+    Rule* rule, const Options* options, Records* states, const Rows* rows, Heap* heap, size_t width
 ) noexcept nogil:
-    """The commonest case, made short: a list or set of numbers."""
+    """The commonest case, made short: numbers, with their flags or their tallies of 1."""
     cdef const uint64_t* values = rows.a.values
     cdef const uint32_t* ids = rows.ids
     cdef size_t i = 0, count, stop, stride = rows.a.stride, n = rows.n
     cdef bint is_far = heap.arena.held > NEAR_BYTES, in_runs = rows.in_runs
+    cdef const uint8_t* missing = rows.a.missing
+    cdef size_t flag_stride = rows.a.missing_stride
     cdef uint64_t[BATCH] canonical
     cdef uint64_t* words
     cdef Records* state
     cdef uint32_t id
-    if Rule is Set and options.kind_a == b"f":
+    if Rule is not List and options.kind_a == b"f":
         for count in range(n):
             canonical[count] = canonical_float(values[count * stride])
         values, stride = canonical, 1
     while i < n:
         if is_far and i + AHEAD < n:
             state = states + ids[i + AHEAD]
-            prefetch_at(state.words, state.count)
+            prefetch_at(state.words, state.count * width)
         id = ids[i]
         state = states + id
         if id == 0 or state.count == state.capacity and not make_room(rule, options, state, heap):
             i += 1
             continue
-        words, count = state.words, state.count + 1
-        words[count - 1] = values[i * stride]
-        i += 1
-        if in_runs:  # each row would otherwise wait for the last one's store of the count
-            stop = min(n, i + state.capacity - count)
-            while i < stop and ids[i] == id:
-                words[count] = values[i * stride]
-                count += 1
-                i += 1
+        words, count = state.words, state.count
+        # In a run, each row would otherwise wait for the last one's store of the count.
+        stop = min(n, i + state.capacity - count) if in_runs else 0
+        while True:
+            words[count * width] = values[i * stride]
+            if width == 2:
+                words[2 * count + 1] = Rule is Tally or missing != NULL and missing[i * flag_stride]
+            count += 1
+            i += 1
+            if i >= stop or ids[i] != id:
+                break
         state.count = count
 
 
@@ -246,9 +250,13 @@ cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* he
     cdef Records* state
     cdef size_t last_kept = (options.k - 1) * options.record_words
     cdef bint is_far = heap.arena.held > NEAR_BYTES
-    if Rule is List or Rule is Set:
+    cdef size_t one = 1, two = 2  # a constant width makes the loop short
+    if Rule is List or Rule is Set or Rule is Tally:
         if options.record_words == 1:
-            append_words(states, &options, <Records*>states, rows, heap)
+            append_words(states, &options, <Records*>states, rows, heap, one)
+            return
+        if a_words == 1:
+            append_words(states, &options, <Records*>states, rows, heap, two)
             return
     record[0] = record[1] = record[2] = record[3] = 0
     for i in range(<size_t>rows.n):

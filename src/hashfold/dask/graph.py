@@ -8,7 +8,7 @@ from typing import Any
 
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import Alias, Task, TaskRef
 
 from hashfold.engine import shuffle
 from hashfold.engine.partial import Partial
@@ -40,6 +40,17 @@ class Graph:
         distinct = list({id(source.dask): source for source in sources}.values())
         graph = HighLevelGraph.from_collections(layer, self._tasks, distinct)
         return [Delayed(key, graph, layer=layer) for key in keys]
+
+
+def without_aliases(parts: list[Delayed]) -> list[Delayed]:
+    """A persisted frame renames each partition in a task, which costs as much as folding it."""
+    tasks = dict(parts[0].dask)
+    targets = {key: task.target for key, task in tasks.items() if isinstance(task, Alias)}
+    for part in parts:
+        task = tasks[part.key]
+        if renamed := {key: targets[key] for key in task.dependencies if key in targets}:
+            tasks[part.key] = task.substitute(renamed)
+    return [Delayed(part.key, tasks) for part in parts]
 
 
 def split_buckets(graph: Graph, partials: list, split_out: int) -> list[list]:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, pairwise
 from typing import Any
 
 import dask
@@ -13,11 +14,15 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 
-from hashfold.dask.graph import Graph
+from hashfold.dask.graph import Graph, without_aliases
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import Settings
 from hashfold.table import Table
+
+# The first tasks of the shuffles in which rows arrive in the order of their sending.
+_UNORDERED_SHUFFLES = ("shuffle-transfer-", "hash-join-transfer-", "shuffle-partition-")
 
 
 @dataclass(frozen=True)
@@ -96,13 +101,15 @@ def map_partitions(function: Callable[..., Any], columns: list[Any]) -> list[Del
     each, and two runs of a shuffle need not leave rows in the same order.
     """
     is_array = [isinstance(column, da.Array) for column in columns]
-    if all(is_array):
-        return _map_arrays(function, columns)
     if not any(is_array):
         return _map_frames(function, columns)
+    if all(is_array):
+        _check_shuffles(columns)
+        return _map_arrays(function, columns)
     arrays = map_partitions(_gather, [c for c in columns if isinstance(c, da.Array)])
     frames = map_partitions(_gather, [c for c in columns if not isinstance(c, da.Array)])
     _check_partitions([len(arrays), len(frames)])
+    _check_shuffles([arrays[0], frames[0]])
     graph = Graph(uuid.uuid4().hex)
     call = partial(_interleave, function, is_array)
     keys = [graph.add("fold", call, [a.key, f.key]) for a, f in zip(arrays, frames, strict=True)]
@@ -121,7 +128,7 @@ def _map_frames(function: Callable[..., Any], frames: list[Any]) -> list[Delayed
     if any(after[step] > count for step, count in before.items()):
         return mapped.to_delayed(optimize_graph=False)
     with dask.config.set({"optimization.tune.active": False}):
-        return simplified.to_delayed()
+        return without_aliases(simplified.to_delayed())
 
 
 def _count_steps(frame: Any) -> Counter[str]:
@@ -153,6 +160,24 @@ def _check_partitions(counts: list[int]) -> None:
             f"keys and values pair by position, so they must be partitioned alike, "
             f"but they have {counts} partitions"
         )
+
+
+def _check_shuffles(collections: list[Any]) -> None:
+    """An array's graph is fixed when it is made, so two from one frame may each have a shuffle."""
+    shuffles = sorted(map(_shuffles_of, collections), key=len)
+    if not all(fewer <= more for fewer, more in pairwise(shuffles)):
+        raise ValueError(
+            "keys and values come from different runs of a shuffle, which may order their rows "
+            "differently; pass the frame's columns as series, or persist the frame first"
+        )
+
+
+def _shuffles_of(collection: Any) -> set[str]:
+    graph = collection.__dask_graph__()
+    layers = graph.layers.values() if isinstance(graph, HighLevelGraph) else ()
+    keys = chain(*(layer for layer in layers if layer.is_materialized())) if layers else graph
+    names = {key[0] for key in keys if isinstance(key, tuple)}
+    return {name for name in names if str(name).startswith(_UNORDERED_SHUFFLES)}
 
 
 def _gather(*partitions: Any) -> tuple:

@@ -45,7 +45,7 @@ def _key_sources(keys: list[tuple[Array, Flags | None]]) -> list[Source]:
 def _will_be_mostly_distinct(store: Store, rows_to_come: int) -> bool:
     """By the birthday problem, or by a fair share of the rows: a few keys may be common."""
     rows, repeats = store.rows, store.rows - store.n_groups
-    return rows**2 > rows_to_come * repeats or 8 * rows > max(rows_to_come, 64 * repeats)
+    return 8 * repeats < rows and (rows**2 > rows_to_come * repeats or 8 * rows > rows_to_come)
 
 
 def _divide_up(total: int, parts: int) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hashfold import _text
 from hashfold._gather import flatten
-from hashfold._kernels import order, picks, records, sets
+from hashfold._kernels import order, records, sets
 from hashfold._objects import canonical
 from hashfold._reader import Format
 from hashfold._source import Source
@@ -192,27 +192,10 @@ class Quantile(RecordFold):
     def __init__(self, types: Types, q: float) -> None:
         super().__init__(types)
         self.q, self.kernel = q, records.listing(cell_kinds(types), False)
-        self.ranking = picks.extreme(cell_kinds(types), False)
 
     def finish(self, states: Records, threads: int) -> Column:
-        (type,), lengths = self.types, np.diff(states.offsets)
-        shares, places = np.modf(self.q * np.maximum(lengths - 1, 0))
+        (type,), offsets = self.types, states.offsets
         words = np.ascontiguousarray(states.columns[0].load().words()[:, 0])
-        ranks = order.neighbours(
-            self.ranking, states.offsets, words, places.astype(np.int64), threads
-        )
-        lower, upper = (picks.from_ranks(self.ranking, row) for row in ranks)
-        missing = None if lengths.all() else lengths == 0
-        if type.kind in "Mm":
-            gaps = upper - lower
-            steps = np.where(shares == 0.5, gaps // 2, (gaps * shares).astype(np.uint64))
-            times = (lower + steps).view(np.int64)
-            if type.kind == "m":  # toward zero, like the mean
-                times += (times < 0) & (shares == 0.5) & (gaps % 2 == 1)
-            return Column(type, times.view(type.dtype), missing)
-        low, high = (bound.view(type.wide).astype(float) for bound in (lower, upper))
-        with np.errstate(all="ignore"):
-            gaps = high - low
-            between = np.where(shares < 0.5, low + gaps * shares, high - gaps * (1 - shares))
-            far_apart = np.where(shares == 0, low, low * (1 - shares) + high * shares)
-        return Column(FLOAT, np.where(np.isfinite(gaps), between, far_apart), missing)
+        results = order.quantiles(self.kernel, offsets, words, self.q, type.kind == "m", threads)
+        type, missing = type if type.kind in "Mm" else FLOAT, offsets[1:] == offsets[:-1]
+        return Column(type, results.view(type.dtype), missing if missing.any() else None)
