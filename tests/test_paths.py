@@ -1,5 +1,7 @@
 """Whatever the keys' distribution and layout make the engine do, the answer is the same."""
 
+from collections import Counter
+
 import numpy as np
 import oracle
 import pandas as pd
@@ -122,3 +124,73 @@ def test_input_large_enough_for_the_shipped_thresholds(draw):
         assert np.array_equal(result.keys, uniques[order])
         assert np.array_equal(result.values["sum"], np.bincount(codes, values)[order])
         assert np.array_equal(result.values["first"], values[first_rows[order]])
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("n_keys", [70_000, 10**9])
+def test_long_keys_outlive_their_input(n_keys):
+    """Keys that are nearly all distinct are folded where they lie, and others are copied."""
+    numbers = np.random.default_rng(0).integers(0, n_keys, 300_000).tolist()
+    key_list = [f"https://example.org/{number}" for number in numbers]
+    keys = np.array(key_list, "S")
+    result, (codes, uniques) = hf.fold(keys, threads=2), hf.factorize(keys, threads=2)
+    table = hf.Table("count", threads=2).update(keys)
+    keys[:] = b"overwritten, and as long as the keys"
+    expected = [(key.encode(), count) for key, count in Counter(key_list).items()]
+    assert list(result.to_dict().items()) == list(table.items()) == expected
+    assert uniques[codes].tolist() == [key.encode() for key in key_list]
+
+
+@pytest.mark.large
+def test_a_look_up_of_more_rows_than_one_window():
+    generator = np.random.default_rng(0)
+    keys = generator.permutation(200_000) << 30
+    result = hf.fold(keys, keys + 1, "first")
+    wanted = generator.integers(0, 400_000, 2_500_000) << 30
+    expected = np.where(wanted < 200_000 << 30, wanted + 1, -1)
+    assert np.array_equal(result.lookup(wanted, default=-1), expected)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("step", [1, 3 << 20, 1 << 44, 86_400 * 10**9])
+def test_evenly_spaced_keys_whatever_multiplier_is_drawn(step):
+    keys = np.random.default_rng(0).permutation(np.arange(12_000) % 3000) * step + (1 << 62)
+    expected = list(Counter(keys.tolist()).items())
+    for _ in range(60):
+        assert list(hf.fold(keys).to_dict().items()) == expected
+
+
+@pytest.mark.parametrize("q", [0, 0.001, 0.5, 0.9, 1])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        pytest.param(lambda g, n: g.normal(size=n), id="floats"),
+        pytest.param(lambda g, n: g.integers(0, 3, n), id="ties"),
+        pytest.param(lambda g, n: np.arange(n)[::-1], id="descending"),
+        pytest.param(lambda g, n: np.arange(n) % 21 * 100 + g.random(n), id="fools the sample"),
+        pytest.param(lambda g, n: np.where(np.arange(n) == 77, np.nan, 1), id="one NaN"),
+        pytest.param(lambda g, n: np.uint64(2**64 - 1) >> g.integers(0, 2, n, "u8"), id="greatest"),
+    ],
+)
+def test_the_quantile_of_a_group_large_enough_to_be_sampled(draw, q):
+    values = draw(np.random.default_rng(0), 10_000)
+    (found,) = hf.fold(np.zeros(10_000), values, hf.folds.quantile(q)).values
+    np.testing.assert_allclose(found, np.quantile(values.astype(float), q), rtol=1e-12)
+
+
+@pytest.mark.parametrize("odd_one", [None, "é", "long " * 9, "\ud800", 1, b"x"])
+@pytest.mark.parametrize("place", [0, 20_000, 49_999])
+def test_a_list_read_on_several_threads(odd_one, place):
+    keys = [f"k{row % 50}" for row in range(50_000)]
+    keys[place] = odd_one
+    assert list(hf.fold(keys, threads=3).to_dict().items()) == list(Counter(keys).items())
+
+
+def test_object_keys_with_equal_hashes():
+    keys = [(-1, -2), (-2, -1), (-1, -1), (-2, -1), (-2, -2), (-1, -2)] * 30
+    assert len(set(map(hash, keys))) == 1
+    table = hf.Table("count").update(keys[:3])
+    with pytest.raises(TypeError, match="unhashable"):
+        table.update([*keys, []])
+    assert (-2, -2) not in table
+    assert list(table.update(keys[3:]).items()) == list(Counter(keys).items())

@@ -22,6 +22,7 @@ cdef struct Drain:
     Piece* pieces
     int n_pieces
     Shard* shards
+    int n_pilots  # shards that are folded first, to show how large the others will grow
     size_t expected  # groups in a shard after this round, if known
     uint64_t* slab  # where the shards move to, or NULL
     size_t slab_capacity
@@ -100,13 +101,13 @@ cdef void enter_slab(const Drain* job, size_t index) noexcept nogil:
         move_shard(job.shape, shard, job.slab + index * words, job.slab_capacity, True)
 
 
-cdef void fold_shard(Drain* job, size_t index) noexcept nogil:
+cdef void fold_shard(void* context, int64_t index) noexcept nogil:
+    cdef Drain* job = <Drain*>context
     cdef Shard* shard = job.shards + index
     cdef size_t n_rows = rows_for(job, index), count = shard.table.count
     cdef int i
     # For many rows, an index made afresh in the cache beats one kept in main memory.
     cdef bint many = n_rows > BATCH and 4 * n_rows > count
-    enter_slab(job, index)
     if n_rows == 0:
         return
     cdef Cells* values = <Cells*>malloc((job.record.n_values + 1) * sizeof(Cells))
@@ -127,8 +128,10 @@ cdef void fold_shard(Drain* job, size_t index) noexcept nogil:
         job.failed = True
 
 
-cdef void fold_later_shard(void* context, int64_t index) noexcept nogil:
-    fold_shard(<Drain*>context, index + 1)
+cdef void fold_other_shard(void* context, int64_t index) noexcept nogil:
+    enter_slab(<Drain*>context, index)
+    if index >= (<Drain*>context).n_pilots:
+        fold_shard(context, index)
 
 
 cdef void replay(void* context, int64_t index) noexcept nogil:
@@ -157,14 +160,13 @@ cdef void plan_slab(Drain* job, size_t before, double rounds_to_come) noexcept n
     cdef double opened = count - before, n_rows = rows_for(job, 0) + 1
     cdef double final = count + opened * opened / n_rows * min(rounds_to_come, 2.0)
     job.expected = count + count // 8
-    if job.expected + BATCH < job.shards[1].capacity or 8 * words * final < 16 << 10:
+    if job.expected + BATCH < job.shards[N_SHARDS - 1].capacity or 8 * words * final < 16 << 10:
         return
     job.slab_capacity = max(<size_t>(final * 1.125), count + count // 4) + 2 * BATCH + 8
     for count in range(N_SHARDS):
         if job.shards[count].borrowed:
             job.slab_capacity = max(job.slab_capacity, job.shards[count].capacity)
     job.slab = <uint64_t*>allocate(8 * words * job.slab_capacity * N_SHARDS)
-    enter_slab(job, 0)
 
 
 cdef bint drain_pieces(
@@ -173,7 +175,7 @@ cdef bint drain_pieces(
 ) noexcept nogil:
     """Fold the pieces into the store's shards. False if memory ran out."""
     cdef Drain job = Drain(
-        &store.shape, record, wires, pieces, n_pieces, store.shards, 0, NULL, 0, NULL, False
+        &store.shape, record, wires, pieces, n_pieces, store.shards, 0, 0, NULL, 0, NULL, False
     )
     cdef size_t shard, offset, n_rows = 0, rank = store.n_ordered
     cdef size_t before = store.shards.table.count
@@ -189,9 +191,10 @@ cdef bint drain_pieces(
         threads = 1
 
     job.expected = before + before // 8
-    fold_shard(&job, 0)
+    job.n_pilots = min(threads, N_SHARDS // 4)
+    run_tasks(fold_shard, &job, job.n_pilots, threads)
     plan_slab(&job, before, rows_to_come / (n_rows + 1.0))
-    run_tasks(fold_later_shard, &job, N_SHARDS - 1, threads)
+    run_tasks(fold_other_shard, &job, N_SHARDS, threads)
     if job.slab != NULL:
         free(store.slab)
         store.slab = job.slab

@@ -229,7 +229,7 @@ cdef bint encode_keys(
     cdef uint64_t* codes
     cdef int column
     # A key that is one field is written once, or not at all.
-    cdef bint is_whole, alone = packing.n_fields == 1 and field.flag_word <= 0 == field.word + field.shift
+    cdef bint is_whole, alone = packing.n_fields == 1 and field.flag_word <= 0
     keys[0] = cells_at(words, width, False)
     if packing.is_shared and not alone:
         memset(words, 0, 8 * n * width)

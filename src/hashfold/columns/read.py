@@ -17,7 +17,6 @@ from hashfold.columns.types import INT, type_of
 from hashfold.columns.words import Words
 from hashfold.ragged import Ragged
 
-
 # In the order in which they are tried.
 _FAMILIES = (
     ("pandas column", "pandas", "Series Index api.extensions.ExtensionArray"),
@@ -65,7 +64,7 @@ def read_column(data: Any, argument: str, threads_for: ThreadsFor = one_thread) 
         return Lists(data.offsets - data.offsets[0], scalars(elements))
     if isinstance(data, Words):
         return data.column
-    family = _family(type(data))
+    family = _family(data.__class__)
     if family == "pandas column":
         from hashfold.columns.pandas import read_pandas
 
@@ -116,7 +115,7 @@ def named_columns(data: Any) -> dict[Any, Any] | None:
         return None
     if isinstance(data, Mapping):
         return dict(data)
-    family = _family(type(data))
+    family = _family(data.__class__)
     if family == "pandas frame":
         pairs = list(data.items())
     elif family == "polars frame":

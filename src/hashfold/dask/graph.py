@@ -81,14 +81,13 @@ def merge(*partials: Partial, threads: int | None = 1) -> Partial:
 
 
 def _split(split_out: int, *partials: Partial) -> list[Partial]:
-    merged = merge(*partials)
-    # The check hashes every key, and only objects can fail it.
-    if any(column.type.kind == "O" for column in merged.keys) and not shuffle.routable(merged):
+    pieces = shuffle.split(merge(*partials), split_out)
+    if pieces is None:
         raise TypeError(
             "keys holds Python objects that cannot be sent to the same bucket from every "
             "process; use split_out=1, or keys made of numbers, strings and tuples"
         )
-    return shuffle.split(merged, split_out)
+    return pieces
 
 
 def merged_table(*partials: Partial) -> Table:

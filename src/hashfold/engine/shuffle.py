@@ -39,21 +39,19 @@ def ranks(bucket: Partial) -> Array:
     return bucket.states[-1]["value"].astype(np.int64)
 
 
-def routable(partial: Partial) -> bool:
-    """Whether every key is sure to reach the bucket of the keys that equal it."""
-    from hashfold.engine.routing import route
+def split(partial: Partial, n_buckets: int) -> list[Partial] | None:
+    """One piece for each bucket. Each carries its groups' ranks, and the count of all the rows.
 
-    has_objects = partial.settings.key is not None or any(c.type.kind == "O" for c in partial.keys)
-    return not has_objects or route(partial)[1]
-
-
-def split(partial: Partial, n_buckets: int) -> list[Partial]:
-    """One piece for each bucket. Each carries its groups' ranks, and the count of all the rows."""
+    None if some key might not reach the bucket of the keys that equal it.
+    """
     from hashfold.engine.routing import route  # its imports are slow, and few programs need them
 
     if partial.schema is None:
         return [partial] * n_buckets
-    buckets = route(partial)[0] % np.uint64(n_buckets)
+    hashes = route(partial)
+    if hashes is None:
+        return None
+    buckets = hashes % np.uint64(n_buckets)
     if not _is_ranked(partial):
         # A merge shifts these by the rows that came before, as it does for argmin.
         first_seen = np.ones(len(partial), _RANK_STATE)

@@ -39,7 +39,19 @@ TUNING = Tuning()
 def lowered() -> Iterator[None]:
     """For tests: thresholds that a few hundred rows cross."""
     usual = vars(TUNING).copy()
-    vars(TUNING).update(vars(Tuning(64, 32, 1024, 2048, 16, 4096, 64, 8, 8192, 97, 61)))
+    vars(TUNING).update(
+        small_rows=64,
+        lane_rows=32,
+        lane_round_words=1024,
+        cache_bytes=2048,
+        shard_rows=16,
+        direct_slots=4096,
+        sparse_slots=64,
+        hot_keys=8,
+        scratch_bytes=8192,
+        host_rows=97,
+        buffered_pairs=61,
+    )
     try:
         yield
     finally:

@@ -24,8 +24,8 @@ Ranked = tuple[np.ndarray, list[Pair]]
 def map_step(job: Job, _: Runs, chunk: Chunk, buckets: int, split_typed: bool) -> list[Partial]:
     """Fold a chunk, and split it by key if it is to be merged bucket by bucket."""
     partial = job.fold(chunk.numbered(), threads=1)._export()
-    if buckets > 1 and (split_typed or not partial.typed) and shuffle.routable(partial):
-        return shuffle.split(partial, buckets)
+    if buckets > 1 and (split_typed or not partial.typed):
+        return shuffle.split(partial, buckets) or [partial]
     return [partial]
 
 
