@@ -28,12 +28,13 @@ def read_row_group(index):
     return hf.Batch(rows[args.key], rows[args.value])
 
 
-task = (args.file.resolve(), args.key, args.value)
+status = args.file.stat()
+task = (args.file.resolve(), status.st_size, status.st_mtime_ns, args.key, args.value)
 done, totals = 0, hf.Table("sum")
 if args.checkpoint.exists():
     saved_task, done, totals = pickle.loads(args.checkpoint.read_bytes())
     if saved_task != task:
-        parser.error(f"{args.checkpoint} belongs to another file or other columns")
+        parser.error(f"{args.checkpoint} belongs to another file, an older one or other columns")
     print(f"resuming after {done} row groups")
 
 remaining = range(done, pq.ParquetFile(args.file).num_row_groups)

@@ -41,8 +41,9 @@ def test_docstrings(name):
     assert tried and not failed
 
 
-@pytest.mark.parametrize("module", [hf, hf.folds], ids=lambda module: module.__name__)
-def test_every_public_name_has_a_docstring(module):
+@pytest.mark.parametrize("path", ["hashfold", "hashfold.folds", "hashfold.dask", "hashfold.redis"])
+def test_every_public_name_has_a_docstring(path):
+    module = importlib.import_module(path)
     for name in module.__all__:
         public = getattr(module, name)
         members = vars(public).items() if inspect.isclass(public) else ()

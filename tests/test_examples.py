@@ -1,5 +1,6 @@
 """The examples run as a user would run them."""
 
+import pickle
 import subprocess
 import sys
 from collections import Counter
@@ -8,6 +9,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+
+import hashfold as hf
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TEXTS = ["the tea The cat\nate the act\n", "a cat and\nthe dog\n", "The god\n"]
@@ -50,11 +53,19 @@ def test_parquet_stream_resumes(tmp_path, rng):
     rows = [{"user": rng.choice("abcde"), "bytes": rng.randrange(1000)} for _ in range(100)]
     path = tmp_path / "log.parquet"
     arguments = [path, "user", "bytes", tmp_path / "checkpoint", "--every", "3"]
-    # Running on the first half leaves the checkpoint that a crash there would.
-    for n_rows in (50, 100):
-        pq.write_table(pa.Table.from_pylist(rows[:n_rows]), path, row_group_size=10)
-        lines = output("parquet_stream.py", *arguments)
+    pq.write_table(pa.Table.from_pylist(rows), path, row_group_size=10)
     totals = Counter()
     for row in rows:
         totals[row["user"]] += row["bytes"]
-    assert lines == ["resuming after 5 row groups", *(f"{k} {n}" for k, n in totals.most_common())]
+    expected = [f"{user} {total}" for user, total in totals.most_common()]
+    assert output("parquet_stream.py", *arguments) == expected
+
+    # The checkpoint that a crash half way would have left.
+    checkpoint, half = tmp_path / "checkpoint", pa.Table.from_pylist(rows[:50])
+    task, *_ = pickle.loads(checkpoint.read_bytes())
+    checkpoint.write_bytes(pickle.dumps((task, 5, hf.Table().update(half["user"], half["bytes"]))))
+    assert output("parquet_stream.py", *arguments) == ["resuming after 5 row groups", *expected]
+
+    pq.write_table(half, path)
+    with pytest.raises(subprocess.CalledProcessError):
+        output("parquet_stream.py", *arguments)

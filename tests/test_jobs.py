@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import gc
 import itertools
 import json
 import operator
@@ -12,6 +13,7 @@ import subprocess
 import sys
 import time
 import traceback
+import weakref
 from fractions import Fraction
 
 import cloudpickle
@@ -20,7 +22,7 @@ import pytest
 
 import hashfold as hf
 from hashfold.engine.tuning import TUNING
-from hashfold.jobs import chunks, exchange, reducer
+from hashfold.jobs import chunks, exchange, list_jobs
 
 # Workers cannot import this module, so its functions and classes go to them whole.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -306,7 +308,7 @@ def test_partial_reducers_see_parts_in_order(where, rng, short_waves, monkeypatc
         assert len(texts) < 100
         yield key, "".join(texts)
 
-    monkeypatch.setattr(reducer, "MAX_RAW_VALUES", 10)
+    monkeypatch.setattr(list_jobs, "MAX_RAW_VALUES", 10)
     monkeypatch.setattr(TUNING, "buffered_pairs", 10)
     inputs = [[(rng.randrange(3), rng.choice("abc")) for _ in range(20)] for _ in range(30)]
     pairs = hf.map_reduce(inputs, same, concatenate, partial=True, **where)
@@ -478,3 +480,67 @@ def test_one_worker_imports_no_machinery():
         assert not {"loky", "tqdm", "cloudpickle", "distributed"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("value", [1, (1, 2), [1]])
+def test_a_result_is_freed_without_the_garbage_collector(value):
+    gc.disable()
+    try:
+        result = weakref.ref(hf.run([0], lambda _: [("k", value)], "first"))
+        assert result() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("pair", "op"),
+    [
+        (lambda item: (item, 1), "sum"),
+        (lambda item: (("k", frozenset([item])), 1), "sum"),
+        (lambda item: ("k", item), "nunique"),
+        (lambda item: ("k", item), "mode"),
+    ],
+)
+def test_workers_refuse_what_compares_by_identity(pair, op):
+    item = object()
+    assert len(hf.run(range(6), lambda _: [pair(item)], op)) == 1
+    with pytest.raises(TypeError, match="does not equal its own copy"):
+        hf.run(range(6), lambda _: [pair(item)], op, workers=2)
+
+
+def test_workers_take_objects_that_are_one_in_every_process():
+    counts = hf.run(range(6), lambda _: [(int, 1), (len, 1), (..., 1)], "sum", workers=2)
+    assert dict(counts) == {int: 6, len: 6, ...: 6}
+
+
+def test_workers_get_each_input_as_it_was_yielded():
+    def refilled():
+        buffer = np.zeros(1, int)
+        for buffer[0] in range(100):
+            yield buffer
+
+    totals = hf.run(enumerate(refilled()), lambda row: [("k", row[1][0])], "sum", workers=2)
+    assert totals["k"] == 4950
+
+
+def test_a_fold_that_fails_in_the_last_merge_leaves_into_as_it_was():
+    table = hf.Table(operator.add).update(["a", "b"], [1, "x"])
+    with pytest.raises(TypeError, match="concatenate"):
+        hf.run([0], lambda _: [("a", 1), ("b", 1)], operator.add, into=table)
+    assert (dict(table), table.rows) == ({"a": 1, "b": "x"}, 2)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_chunk_of_only_missing_values_adds_nothing_to_objects(workers):
+    values = [None, (1,), None, (2,)]
+    assert hf.run(values, lambda value: [("k", value)], "sum", workers=workers)["k"] == (1, 2)
+
+
+def test_a_numpy_time_among_other_keys_is_found():
+    keys = [np.datetime64("2020-01-01"), "a"]
+    assert dict(hf.run(keys, lambda key: [(key, 1)], "sum")) == dict.fromkeys(keys, 1)
+
+
+def test_stop_iteration_from_a_worker_comes_through():
+    with pytest.raises(StopIteration):
+        hf.run(range(4), lambda _: next(iter(())), "sum", workers=2)

@@ -524,3 +524,10 @@ def test_four_writers_lose_and_repeat_nothing(client, socket_path):
         written = [batch[1:] for w in range(4) for batch in batches(w) if batch[0] == name]
         keys, values = (np.concatenate(column).tolist() for column in zip(*written, strict=True))
         assert_holds(RedisTable(client, name, "sum"), oracle(keys, values, "sum"), "sum")
+
+
+@pytest.mark.parametrize("written", [[1, 2], {"a": [1, 2]}])
+@pytest.mark.parametrize("wanted", [[2, 3], {"a": [2, 3]}])
+def test_one_column_is_found_alone_or_in_a_frame(client, written, wanted):
+    table = RedisTable(client, "t", "sum").update(written, [10, 20])
+    assert table.lookup(wanted, default=0).tolist() == [20, 0]

@@ -1,8 +1,6 @@
 from collections.abc import Sequence
 from typing import Any, final
 
-from hashfold._source import Source
-
 NO_FLAG: int
 STAND_IN: int
 
@@ -19,6 +17,3 @@ class Layout:
     def direct_size(self) -> int: ...
     @property
     def extents(self) -> Any: ...
-
-def text_load(source: Source, start: int) -> int: ...
-def measure(source: Source, start: int, n_samples: int) -> tuple[int, int, bool]: ...

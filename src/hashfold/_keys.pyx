@@ -1,6 +1,6 @@
 """Key columns to packed words, and back."""
 
-from libc.stdint cimport INT64_MAX, INT64_MIN, uint16_t, uint32_t
+from libc.stdint cimport uint16_t, uint32_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
@@ -8,15 +8,12 @@ from hashfold._native cimport (
     ALL_ONES,
     BATCH,
     STRIP,
-    arena_clear,
+    any_bits,
     canonical_float,
     cells_at,
-    is_long,
     lowest_bit,
-    text_size,
 )
-from hashfold._reader cimport TEXT_CELLS, read_cells
-from hashfold._source cimport Source
+from hashfold._reader cimport read_cells
 
 cdef uint64_t stand_in = 0xFFFD9C3A7E1DB647ULL  # as a float, a NaN that is not the canonical one
 
@@ -113,17 +110,7 @@ cdef uint64_t number_rows(
     if base or values != codes:  # a copy even of base 0: another thread may change the input
         for i in range(n):
             codes[i] = values[i] - base
-    return any_bits(codes, n)
-
-
-cdef inline uint64_t any_bits(const uint64_t* words, size_t n) noexcept nogil:
-    cdef uint64_t bits = 0
-    cdef size_t i, quarter = n // 4
-    for i in range(quarter):  # four at a time, as each step waits for the last
-        bits |= (words[i] | words[quarter + i]) | (words[2 * quarter + i] | words[3 * quarter + i])
-    for i in range(4 * quarter, n):
-        bits |= words[i]
-    return bits
+    return 0 if field.bits == 64 else any_bits(codes, n)
 
 
 cdef inline void place(
@@ -318,57 +305,3 @@ cdef void decode_keys(
     elif itemsize == 1:
         for i in range(<size_t>n):
             out[i] = narrow[i]
-
-
-def text_load(Source source, int64_t start):
-    """The bytes of long text in an average row, going by the batch at `start`."""
-    cdef uint64_t[2 * BATCH] words
-    cdef uint8_t[BATCH] flags
-    cdef Arena arena = Arena(NULL, 0, 0, NULL, False)
-    cdef Cells cells
-    cdef int i, n = min(source.length - start, 128)
-    cdef size_t total = 0
-    if source.reader.format < TEXT_CELLS or n <= 0:
-        return 0
-    read_cells(&source.reader, start, n, words, flags, &arena, &cells)
-    for i in range(n):
-        total += is_long(cells.values + 2 * i) * (text_size(cells.values + 2 * i) + 7)
-    arena_clear(&arena)
-    return total // n
-
-
-def measure(Source source, int64_t start, int n_samples):
-    """Sample a column from `start` on: `(least, greatest, any missing)`.
-
-    For text, those are the cells anded and ored, as numbers of 128 bits.
-    The batch at `start` is read whole, so a layout made for the answer always makes progress.
-    """
-    cdef uint64_t[2 * BATCH] words
-    cdef uint8_t[BATCH] flags
-    cdef Arena arena = Arena(NULL, 0, 0, NULL, False)
-    cdef Cells cells
-    cdef int64_t row, value, least = INT64_MAX, greatest = INT64_MIN
-    cdef int64_t spare = max(source.length - start - 32, 0)
-    cdef uint64_t[2] anded = [ALL_ONES, ALL_ONES], ored = [0, 0]
-    cdef size_t word
-    cdef int i, n, sample
-    cdef bint any_missing = False
-    for sample in range(n_samples + 1):
-        row = start + <int64_t>(<double>spare * sample / max(n_samples, 1))
-        n = min(source.length - row, 32 if sample else BATCH)
-        if n <= 0:
-            break
-        read_cells(&source.reader, row, n, words, flags, &arena, &cells)
-        any_missing |= cells.missing != NULL
-        for i in range(n):
-            if cells.missing != NULL and flags[i]:
-                continue
-            value = cells.values[i * cells.stride]
-            least, greatest = min(least, value), max(greatest, value)
-            for word in range(cells.stride):
-                anded[word] &= cells.values[i * cells.stride + word]
-                ored[word] |= cells.values[i * cells.stride + word]
-    arena_clear(&arena)
-    if source.reader.width == 2:
-        return <object>anded[1] << 64 | anded[0], <object>ored[1] << 64 | ored[0], any_missing
-    return least, greatest, any_missing

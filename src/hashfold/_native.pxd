@@ -94,6 +94,16 @@ cdef inline uint64_t canonical_float(uint64_t word) noexcept nogil:
     return as_word(value) if value == value else QUIET_NAN
 
 
+cdef inline uint64_t any_bits(const uint64_t* words, size_t n) noexcept nogil:
+    cdef uint64_t bits = 0
+    cdef size_t i, quarter = n // 4
+    for i in range(quarter):  # four at a time, as each step waits for the last
+        bits |= (words[i] | words[quarter + i]) | (words[2 * quarter + i] | words[3 * quarter + i])
+    for i in range(4 * quarter, n):
+        bits |= words[i]
+    return bits
+
+
 cdef inline void* allocate(size_t size) noexcept nogil:
     cdef void* memory = malloc(size + 1)
     if memory != NULL and size >= 4 << 20:

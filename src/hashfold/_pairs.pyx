@@ -31,7 +31,8 @@ cdef class Buffer:
                 if kind not in self.holders:
                     self.holders[kind] = self.holder_for(kind)
                 holder = self.holders[kind]
-                value = value if holder is None else holder(value)
+                if holder is not False:
+                    value = self.hold(value) if holder is True else holder(value)
             if self.folds_at_once:
                 self.add_now(key, value)
                 continue

@@ -10,6 +10,8 @@ from hashfold._native cimport (
     BATCH,
     SHORT_TEXT,
     SIGN,
+    STRIP,
+    any_bits,
     arena_take,
     as_float,
     as_word,
@@ -355,6 +357,24 @@ cdef void read_flags(const Chunk* chunk, int64_t row, int n, uint8_t* flags) noe
         spread_bits(chunk.validity, chunk.first_bit + row, n, 0xFF, flags)
 
 
+cdef bint may_have_blanks(Blank blank, const uint64_t* words, size_t n) noexcept nogil:
+    """Far quicker than flagging each row, and pandas' columns seldom have any."""
+    cdef double[STRIP] totals
+    cdef double total = 0
+    cdef size_t i, j
+    if blank != BLANK_NAN:  # NaT is negative too
+        return any_bits(words, n) >> 63
+    memset(totals, 0, sizeof(totals))
+    for i in range(n // STRIP):
+        for j in range(STRIP):
+            totals[j] += as_float(words[i * STRIP + j])
+    for j in range(STRIP):
+        total += totals[j]
+    for i in range(n - n % STRIP, n):
+        total += as_float(words[i])
+    return total != total
+
+
 cdef bint flag_blanks(Blank blank, const uint64_t* words, int n, uint8_t* flags) noexcept nogil:
     """Add the rows whose value means "missing". True if any row is missing."""
     cdef int i
@@ -427,5 +447,8 @@ cdef void read_cells(
         for i in range(n):
             tags |= cells.values[2 * i + 1]
         cells.has_long = tags >> 56 > SHORT_TEXT
-    if reader.nullable and flag_blanks(reader.blank, cells.values, n, flags):
+    cdef Blank blank = reader.blank
+    if blank != NO_BLANK and not may_have_blanks(blank, cells.values, n):
+        blank = NO_BLANK
+    if reader.nullable and flag_blanks(blank, cells.values, n, flags):
         cells.missing = flags

@@ -43,7 +43,9 @@ def find_key(groups: Groups, key: Any) -> int:
     if form.kind != "column" and not (isinstance(key, tuple) and len(key) == len(form.names)):
         return -1
     parts = (key,) if form.kind == "column" else key
-    return int(groups.find([read_objects([part]) for part in parts])[0])
+    pairs = zip(parts, groups.plan.schema.key_types, strict=True)
+    columns = [objects([unwrapped(k)]) if t.kind == "O" else read_objects([k]) for k, t in pairs]
+    return int(groups.find(columns)[0])
 
 
 def values_at(column: Result, rows: Array, default: Any, threads: int | None = 1) -> Any:

@@ -24,12 +24,12 @@ from hashfold.engine.plan import Output, Schema, Slot
 from hashfold.engine.rows import Rows, read_rows
 from hashfold.engine.tuning import TUNING
 from hashfold.folds.base import Op
-from hashfold.folds.catalogue import named
+from hashfold.folds.catalogue import catalogue_name
 from hashfold.folds.inputs import COLLECTIONS, presence, sets
 from hashfold.folds.objects import ObjectFold, ObjectStates
 from hashfold.table import Table
 
-_PLAIN = (types.GeneratorType, list)
+_PLAIN: tuple[type, ...] = (types.GeneratorType, list)
 _SET_FOLDS = {"union", "intersection"}
 _TIMES = (np.datetime64, datetime.date, datetime.time, datetime.timedelta)
 _IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, type(None), *_TIMES)
@@ -52,11 +52,6 @@ def _is_immutable(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_immutable, value))
     return isinstance(value, _IMMUTABLE)
-
-
-def catalogue_name(op: Op) -> str | None:
-    """The named fold that `op` is, if any: np.add is "sum", and a user's `count` is none."""
-    return op.recipe[1][0] if op.recipe and op.recipe[0] is named else None
 
 
 def _two_columns(values: list[Any], op: Op) -> Any:
@@ -131,19 +126,19 @@ class PairFolder(Buffer):
             )
         return item[0], item[1]
 
-    def holder_for(self, kind: type) -> Callable[[Any], Any] | None:
-        """What gives a value of this type a form that can wait; None if it has one."""
+    def holder_for(self, kind: type) -> Callable[[Any], Any] | bool:
+        """What gives a value of this type a form that can wait; or whether it needs `hold`."""
         if self.takes_sets and issubclass(kind, COLLECTIONS):
             return tuple  # which, unlike a list, the garbage collector soon forgets
         if self.takes_sets and issubclass(kind, tuple) and "union" in self.names:
             return lambda element: (element,)
         if issubclass(kind, _IMMUTABLE):
-            return None
+            return False
         if self.names <= _SET_FOLDS and issubclass(kind, COLLECTIONS):
             return list
-        return self._hold
+        return True  # kept by the buffer, a bound method would make a cycle
 
-    def _hold(self, value: Any) -> Any:
+    def hold(self, value: Any) -> Any:
         if _is_immutable(value):
             return value
         if not self.can_fold_at_once:

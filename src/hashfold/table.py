@@ -76,6 +76,21 @@ class Table(Mapping[Any, Any]):
             self._forget_reads()
             self._running.merge(without_ranks(partial))
 
+    def _merge_or_keep(self, other: Table) -> None:
+        """Like `merge`, but a Python fold that raises leaves this table as it was."""
+        partial = other._export()
+        with self._lock:
+            groups = self._running.whole_groups()
+            may_raise = not partial.typed or (groups is not None and groups.hosted)
+            before = self._export() if may_raise else None
+            try:
+                self._absorb(partial)
+            except BaseException:
+                if before is not None and self._running.failure is not None:
+                    self._running = Running(self._settings, self._running.threads)
+                    self._absorb(before)
+                raise
+
     def _export(self) -> Partial:
         with self._lock:
             return self._running.export()
@@ -187,7 +202,10 @@ class _Values(ValuesView[Any]):
 
 def load_table(data: bytes, threads: int | None) -> Table:
     """Stored pickles name this function, so it must stay where it is."""
-    partial = Partial.load(data)
+    return table_of(Partial.load(data), threads)
+
+
+def table_of(partial: Partial, threads: int | None = None) -> Table:
     settings = partial.settings
     table = Table(settings.op, key=settings.key, skip_nan=settings.skip_nan, threads=threads)
     table._absorb(partial)

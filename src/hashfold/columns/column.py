@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hashfold import _keys, _objects, _take, _text
+from hashfold import _objects, _sample, _take, _text
 from hashfold._reader import Blank, Format
 from hashfold._source import Source, array_source
 from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
@@ -81,7 +81,7 @@ class Column:
         source = self.source()
         if not source.nullable:
             return source.length == 0
-        least, greatest, _ = _keys.measure(source, 0, 16)
+        least, greatest, _ = _sample.measure(source, 0, 16)
         if least <= greatest:
             return False
         missing = source.load()[1]

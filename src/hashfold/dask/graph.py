@@ -13,7 +13,7 @@ from dask.task_spec import Alias, Task, TaskRef
 from hashfold.engine import shuffle
 from hashfold.engine.partial import Partial
 from hashfold.result import Folded, make_result
-from hashfold.table import Table
+from hashfold.table import Table, table_of
 
 FAN_IN = 32  # Partials that one task merges, and so holds in memory at once.
 FEW_PIECES = 2048  # Past this many pieces, scheduling them costs more than merging first.
@@ -91,9 +91,7 @@ def _split(split_out: int, *partials: Partial) -> list[Partial]:
 
 
 def merged_table(*partials: Partial) -> Table:
-    table = Table(partials[0].settings.op, skip_nan=partials[0].settings.skip_nan)
-    table._absorb(merge(*partials))
-    return table
+    return table_of(merge(*partials))
 
 
 def merged_frame(*partials: Partial) -> Any:

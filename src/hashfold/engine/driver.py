@@ -5,9 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from hashfold import _find, _gather, _partition
-from hashfold._keys import Layout, text_load
+from hashfold._keys import Layout
 from hashfold._lanes import Lanes
 from hashfold._reader import Blank
+from hashfold._sample import text_load
 from hashfold._source import Source, array_source
 from hashfold._store import Feed, Outcome, Store
 from hashfold.columns.column import Array, Flags

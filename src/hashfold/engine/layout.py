@@ -9,7 +9,8 @@ from __future__ import annotations
 from functools import lru_cache
 from typing import NamedTuple
 
-from hashfold._keys import NO_FLAG, STAND_IN, Layout, measure
+from hashfold._keys import NO_FLAG, STAND_IN, Layout
+from hashfold._sample import measure
 from hashfold._source import Source
 from hashfold.columns.types import ColumnType
 

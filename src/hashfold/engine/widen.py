@@ -167,11 +167,11 @@ def cast_partial(partial: Partial, schema: Schema) -> Partial:
     def convert(slot: int, states: States, before: Bound, after: Bound) -> States:
         if given.slots[slot] == schema.slots[slot]:
             return states
-        if isinstance(after, ObjectFold):
-            return object_array(before.to_objects(states))
         vacant = any(place[0] == slot for place in partial.vacant)
         if vacant and not old.ops[slot].collects:  # a list of missing values is still a list
             return after.empty(len(partial))
+        if isinstance(after, ObjectFold):
+            return object_array(before.to_objects(states))
         return before.convert(states, after)
 
     keys = _cast_keys(partial.keys, schema)

@@ -33,6 +33,11 @@ def named(name: str) -> Op:
     return _BY_NAME[name]
 
 
+def catalogue_name(op: Op) -> str | None:
+    """The named fold that `op` is, if any: np.add is "sum", and a user's `count` is none."""
+    return op.recipe[1][0] if op.recipe and op.recipe[0] is named else None
+
+
 def _in_floats(name: str, typed: Any, kinds: str = NUMBERS, arity: int = 1) -> Op:
     return Op(name, kinds, typed, reads=inputs.reals, arity=(arity,), exact=False)
 

@@ -71,6 +71,8 @@ class ObjectFold(Hosted):
     collect: Unary | None = None
     """Makes a state of a whole list of values."""
     keeps_missing: bool = False
+    holds_sets: bool = False
+    """A state is a dict whose keys are the distinct values."""
 
     def start(self) -> ObjectStates:
         return ObjectStates(self)
@@ -260,7 +262,7 @@ def _set_of(items: Any, state: dict[Any, Any] | None = None) -> dict[Any, Any]:
 def _sets(combine: Binary, finish: Unary, otherwise: Any, column: Unary) -> ObjectFold:
     step = _add if combine is _unite else None
     fold = Fold(combine, prepare=lambda item: _add({}, item), step=step, finish=finish)
-    return ObjectFold(fold, otherwise, column, collect=_set_of)
+    return ObjectFold(fold, otherwise, column, collect=_set_of, holds_sets=True)
 
 
 def _unite(state: dict[Any, Any], later: dict[Any, Any]) -> dict[Any, Any]:
@@ -297,4 +299,5 @@ MODE = ObjectFold(
         finish=lambda state: max(state.values(), key=operator.itemgetter(1))[0],
     ),
     collect=lambda items: _count_all({}, ((item, 1) for item in items)) or None,
+    holds_sets=True,
 )

@@ -7,15 +7,16 @@ sums are bracketed, and the same call must give the same bits.
 from __future__ import annotations
 
 import pickle
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain, islice
 from operator import length_hint
 from typing import Any
 
 import cloudpickle
 
-from hashfold._objects import own
+from hashfold.jobs.identity import PLAIN
 
 MAX_INPUTS = 1 << 17
 MAX_BYTES = 4 << 20
@@ -36,10 +37,10 @@ class Chunk:
 
 def cut(inputs: Iterable[Any], workers: int) -> Iterator[Chunk]:
     total = length_hint(inputs)
-    # A reader may refill one buffer for each input, before the last one has been pickled.
-    remaining = iter(inputs) if isinstance(inputs, list | tuple | range) else map(own, inputs)
-    start = 0
-    while (chunk := _take(remaining, start, _chunk_length(start, total, workers))).positions:
+    remaining, start = iter(inputs), 0
+    read = _read_stored if isinstance(inputs, list | tuple | range) else _read_lazy
+    next_block = partial(read, remaining)
+    while (chunk := _take(next_block, start, _chunk_length(start, total, workers))).positions:
         yield chunk
         start = chunk.positions.stop
 
@@ -54,12 +55,28 @@ def _chunk_length(start: int, total: int, workers: int) -> int:
     return min(max(length, 1), MAX_INPUTS)
 
 
-def _take(inputs: Iterator[Any], start: int, length: int) -> Chunk:
+def _read_stored(inputs: Iterator[Any], count: int) -> list[Any]:
+    return list(islice(inputs, count))
+
+
+def _read_lazy(inputs: Iterator[Any], count: int) -> list[Any]:
+    """Stops after an input that reading the next might change, as `itertools.groupby` does."""
+    block = []
+    for item in islice(inputs, count):
+        block.append(item)
+        if type(item) not in PLAIN and not (
+            type(item) is tuple and PLAIN.issuperset(map(type, item))
+        ):
+            break
+    return block
+
+
+def _take(next_block: Callable[[int], list[Any]], start: int, length: int) -> Chunk:
     blocks = []
     count = nbytes = 0
     while count < length and nbytes < MAX_BYTES:
         # Blocks double from one input, so large inputs are noticed before many are read.
-        block = list(islice(inputs, min(count or 1, BLOCK_INPUTS, length - count)))
+        block = next_block(min(count or 1, BLOCK_INPUTS, length - count))
         if not block:
             break
         blocks.append(_pickle(block, start + count))

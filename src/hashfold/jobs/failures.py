@@ -47,10 +47,12 @@ def packing_errors() -> Iterator[None]:
     raise packed
 
 
-@contextmanager
-def unpacking_errors() -> Iterator[None]:
-    """In the caller: raise a worker's own exception."""
-    try:
-        yield
-    except WorkerTraceback as packed:
-        raise packed.original() from WorkerTraceback(*packed.args)
+class UnpackingErrors:
+    """In the caller: raise a worker's own exception. A generator could not raise StopIteration."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if isinstance(error, WorkerTraceback):
+            raise error.original() from WorkerTraceback(*error.args)

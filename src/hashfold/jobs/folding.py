@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol, TypeVar, overload
 
 from hashfold.engine.settings import Settings
+from hashfold.folds.catalogue import catalogue_name
 from hashfold.jobs.checks import check_job, usable_workers
 from hashfold.jobs.job import Job
 from hashfold.jobs.progress import Progress
-from hashfold.pairs import catalogue_name
 from hashfold.table import Table
 
 
@@ -118,7 +118,10 @@ def run(
             table = fold_on_workers(job, inputs, workers, client, bar)
     if into is None:
         return table
-    into.merge(table)
+    if isinstance(into, Table):
+        into._merge_or_keep(table)
+    else:
+        into.merge(table)
     return into
 
 

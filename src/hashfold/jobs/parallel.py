@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, closing
 from typing import Any
 
 import numpy as np
 
 from hashfold.jobs.backend import Backend
 from hashfold.jobs.exchange import Exchange
-from hashfold.jobs.failures import unpacking_errors
+from hashfold.jobs.failures import UnpackingErrors
 from hashfold.jobs.job import Job
+from hashfold.jobs.list_jobs import ListJob, Pair
 from hashfold.jobs.progress import Progress
-from hashfold.jobs.reducer import ListJob, Pair
 from hashfold.jobs.schedule import map_inputs
 from hashfold.jobs.steps import joined, merging, reduce_step
 from hashfold.table import Table
@@ -30,7 +30,7 @@ def fold_on_workers(
             with merging(exchange.positions):
                 table._absorb(joined(job, buckets))
 
-    with _open_backend(job, workers, client) as backend:
+    with UnpackingErrors(), _open_backend(job, workers, client) as backend:
         exchange = Exchange(backend)
         # Typed states in shared memory need no shuffle: the table's threads merge them.
         outputs = map_inputs(backend, inputs, progress, split_typed=not backend.is_local)
@@ -49,7 +49,7 @@ def reduce_on_workers(
     job: ListJob, inputs: Iterable[Any], workers: int, client: Any, progress: Progress
 ) -> list[Pair]:
     """The reducer's pairs, in first-seen order of their groups."""
-    with _open_backend(job, workers, client) as backend:
+    with UnpackingErrors(), _open_backend(job, workers, client) as backend:
         exchange = Exchange(backend)
         for positions, output in map_inputs(backend, inputs, progress, split_typed=True):
             exchange.add(positions, output)
@@ -61,16 +61,11 @@ def reduce_on_workers(
     return [pairs[index] for index in order.tolist()]
 
 
-@contextmanager
-def _open_backend(job: Job, workers: int, client: Any) -> Iterator[Backend]:
-    opened: AbstractContextManager[Backend]
+def _open_backend(job: Job, workers: int, client: Any) -> AbstractContextManager[Backend]:
     if client is None:
         from hashfold.jobs.processes import open_processes
 
-        opened = open_processes(job, int(workers))
-    else:
-        from hashfold.jobs.cluster import Cluster
+        return open_processes(job, int(workers))
+    from hashfold.jobs.cluster import Cluster
 
-        opened = closing(Cluster(job, client))
-    with unpacking_errors(), opened as backend:
-        yield backend
+    return closing(Cluster(job, client))

@@ -63,19 +63,15 @@ def open_processes(job: Job, workers: int) -> Iterator[Processes]:
 
 
 def _pool(workers: int) -> Any:
-    try:
-        return loky.get_reusable_executor(
-            workers,
-            timeout=IDLE_SECONDS,
-            initializer=_start_worker,
-            # loky starts new workers when these change, so paths mean the same on both sides.
-            initargs=(os.getpid(), os.getcwd(), tuple(sys.path)),
-            # loky would take a large table for a leak, and restart its worker with a warning.
-            env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(sys.maxsize)},
-        )
-    except OSError as error:
-        error.add_note("while starting workers; on Linux their locks need a writable /dev/shm")
-        raise
+    return loky.get_reusable_executor(
+        workers,
+        timeout=IDLE_SECONDS,
+        initializer=_start_worker,
+        # loky starts new workers when these change, so paths mean the same on both sides.
+        initargs=(os.getpid(), os.getcwd(), tuple(sys.path)),
+        # loky would take a large table for a leak, and restart its worker with a warning.
+        env={"LOKY_MAX_MEMORY_LEAK_SIZE": str(sys.maxsize)},
+    )
 
 
 # A mapper may close over a lot of data, so a worker loads it once.

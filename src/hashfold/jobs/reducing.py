@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hashfold.jobs.checks import check_callable, check_job, usable_workers
+from hashfold.jobs.list_jobs import Pair, Reducer, reducing_job
 from hashfold.jobs.progress import Progress
-from hashfold.jobs.reducer import Pair, Reducer, reducing_job
 
 
 def map_reduce(

@@ -11,8 +11,10 @@ import numpy as np
 from hashfold.engine import shuffle
 from hashfold.engine.partial import Partial
 from hashfold.jobs.chunks import Chunk
+from hashfold.jobs.identity import check_copies_are_equal
 from hashfold.jobs.job import Job
-from hashfold.jobs.reducer import ListJob, Pair
+from hashfold.jobs.list_jobs import ListJob, Pair
+from hashfold.table import table_of
 
 # Each run holds consecutive rows: one partial, or disjoint buckets that make up one.
 Runs = list[list[Partial]]
@@ -24,6 +26,7 @@ Ranked = tuple[np.ndarray, list[Pair]]
 def map_step(job: Job, _: Runs, chunk: Chunk, buckets: int, split_typed: bool) -> list[Partial]:
     """Fold a chunk, and split it by key if it is to be merged bucket by bucket."""
     partial = job.fold(chunk.numbered(), threads=1)._export()
+    check_copies_are_equal(partial)
     if buckets > 1 and (split_typed or not partial.typed):
         return shuffle.split(partial, buckets) or [partial]
     return [partial]
@@ -37,9 +40,7 @@ def merge_step(job: Job, runs: Runs, positions: range) -> list[Partial]:
 def reduce_step(job: ListJob, runs: Runs, positions: range) -> list[Ranked]:
     """Merge a bucket for the last time, and reduce its groups."""
     [bucket] = merge_step(job, runs, positions)
-    table = job.new_table(threads=1)
-    table._absorb(bucket)
-    pairs, counts = job.reduce(table)
+    pairs, counts = job.reduce(table_of(bucket, threads=1))
     return [(np.repeat(shuffle.ranks(bucket), counts), pairs)]
 
 

@@ -15,7 +15,7 @@ from hashfold.columns.python import one_thread, read_objects, tidy
 from hashfold.engine.finish import Result, finish
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import Settings
-from hashfold.folds.catalogue import named
+from hashfold.folds.catalogue import catalogue_name
 from hashfold.lookup import values_at
 from hashfold.redis import sets, states, texts
 from hashfold.redis.store import Facts, Store, steps
@@ -90,7 +90,11 @@ class RedisTable(Mapping[Any, Any]):
         """The values for a column of keys, as by `Folded.lookup`. Only those keys are fetched."""
         codes, distinct = factorize(keys)
         form, columns = read_keys(distinct, one_thread)
-        python_keys = _in_stored_order(form, list(map(scalars, columns)), self._store.facts())
+        facts = self._store.facts()
+        python_keys = _in_stored_order(form, list(map(scalars, columns)), facts)
+        if len(columns) == 1 and len(_key_form(facts).names) == 1:  # alone, or as a frame of one
+            parts = [key[0] if type(key) is tuple and len(key) == 1 else key for key in python_keys]
+            python_keys = list(zip(parts)) if texts.key_width(facts) else parts
         wanted = list(map(texts.probe, python_keys))
         fields, values = self._read([field for field in wanted if field is not None])
         places: dict[bytes | None, int] = {field: i for i, field in enumerate(fields)}
@@ -184,9 +188,8 @@ def _stored_fold(settings: Settings) -> str | None:
     """The name of the fold, if Redis can serve these settings."""
     if settings.form != "one" or settings.key is not None or settings.skip_nan:
         return None
-    # By recipe, because a name proves nothing: np.add is "sum", and a user's `max` may not be.
-    recipe = settings.requests[0].op.recipe
-    return next((fold for fold in _ACTIONS if recipe == named(fold).recipe), None)
+    fold = catalogue_name(settings.requests[0].op)
+    return fold if fold in _ACTIONS else None
 
 
 def _key_form(facts: Facts) -> KeyForm:

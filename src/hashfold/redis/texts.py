@@ -30,12 +30,14 @@ _DECODERS: dict[bytes, Callable[[bytes], Any]] = {
 def encode(values: list, role: str) -> tuple[list[bytes], dict[str, str]]:
     """The texts of values that share one type, and the facts that describe that type.
 
-    `role` is "key" or "element". Missing values fix no type.
+    `role` is "key" or "element". Missing values fix no type, but None itself is a scalar.
     """
     if not values:
         return [], {}
     types = set(map(type, values))
     if not all(issubclass(kind, tuple) for kind in types):
+        if any(issubclass(kind, tuple) for kind in types):
+            raise TypeError(f"a RedisTable's {role}s must all be tuples, or none; None is no tuple")
         texts, facts = _encode_column(values, types, f"{role} type")
         return texts, facts | {f"{role} shape": "scalar"}
     widths = set(map(len, values))
