@@ -18,6 +18,7 @@ from hashfold._native cimport (
     prefetch_row,
     prefetch_strip,
     same_long_text,
+    swap_bytes,
     text_bytes,
     text_size,
 )
@@ -78,7 +79,7 @@ cdef inline uint64_t hash_key(
 ) noexcept nogil:
     """Only its top bits are good. An unlucky multiplier crowds evenly spaced keys together."""
     cdef size_t i, width = width_of(form, shape)
-    cdef uint64_t second, state = shape.seed if width > 1 else 0
+    cdef uint64_t second, state = shape.seed ^ swap_bytes(multiplier) if width > 1 else 0
     for i in range(width // 2):
         second = key[2 * i + 1]
         if Form is LongText:

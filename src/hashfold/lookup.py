@@ -19,10 +19,8 @@ from hashfold.engine.tuning import at_most, threads_for
 
 def find_rows(groups: Groups, keys: Any) -> Array:
     """The group number of each of the user's keys, or -1."""
-    form, (given_form, columns) = (
-        groups.plan.schema.key_form,
-        read_keys(keys, at_most(groups.threads)),
-    )
+    form = groups.plan.schema.key_form
+    given_form, columns = read_keys(keys, at_most(groups.threads))
     first = columns[0]
     if len(columns) == 1 == len(form.names) and isinstance(first, Dictionary) and len(first):
         rows = first.recoded(np.arange(len(first.values))).load()
