@@ -22,7 +22,7 @@ import pytest
 
 import hashfold as hf
 from hashfold.engine.tuning import TUNING
-from hashfold.jobs import chunks, exchange, list_jobs
+from hashfold.jobs import chunks, exchange, list_jobs, parallel
 
 # Workers cannot import this module, so its functions and classes go to them whole.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -49,6 +49,7 @@ def where(request):
 @pytest.fixture
 def short_waves(monkeypatch):
     monkeypatch.setattr(exchange, "MAX_WAVE_TASKS", 3)
+    monkeypatch.setattr(parallel, "MIN_TYPED_BUCKETS", 2)
 
 
 def same(pairs):
@@ -544,3 +545,9 @@ def test_a_numpy_time_among_other_keys_is_found():
 def test_stop_iteration_from_a_worker_comes_through():
     with pytest.raises(StopIteration):
         hf.run(range(4), lambda _: next(iter(())), "sum", workers=2)
+
+
+def test_a_mapper_too_large_to_send_with_each_task(client):
+    names = [f"name {i}" for i in range(20_000)]
+    counts = hf.run(range(8), lambda i: [(names[i % 2], 1)], "sum", client=client)
+    assert dict(counts) == {"name 0": 4, "name 1": 4}

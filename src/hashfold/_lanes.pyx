@@ -87,7 +87,7 @@ cdef inline bint is_crowded(
     cdef double final = count + opening * (lane.stop - lane.position)
     if lane.shard.heap.arena.held // 32 > round.group_limit:
         limit /= 64  # records and long texts fill the cache too, and once large each takes a page
-    else:
+    elif round.n_lanes == 1 or not round.states_wait:
         # Sharding would cost more than a table that ends a little too large; and if most rows
         # have common keys, then the rare ones need no room in the cache.
         if final <= limit * (2.5 if opening < 0.25 else 1.5):

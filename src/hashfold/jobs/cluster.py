@@ -19,6 +19,9 @@ from hashfold.jobs.job import Job
 # Every piece is a Dask task, so the scheduler's work grows as chunks times buckets.
 MAX_BUCKETS = 32
 
+# A job this small goes with each task. Held once, it would draw the first tasks to one worker.
+MAX_COPIED_BYTES = 1 << 16
+
 # A Dask future of a step's values, and the index of one of them.
 Place = tuple[Any, int]
 
@@ -33,8 +36,10 @@ class Cluster:
         self.buckets = min(len(threads) or 2, MAX_BUCKETS)
         self._client = client
         self._tasks: WeakSet[Any] = WeakSet()
-        # A task, because scattered data would be lost with the worker that held it.
-        self._job = self._start(pickle.loads, cloudpickle.dumps(job))
+        self._job: Any = cloudpickle.dumps(job)
+        if len(self._job) > MAX_COPIED_BYTES:
+            # A task, because scattered data would be lost with the worker that held it.
+            self._job = self._start(pickle.loads, self._job)
 
     def submit(self, step: Step, runs: list[list[Place]], *args: Any) -> Future[Output]:
         parts = iter(self._parts([place for run in runs for place in run]))
@@ -80,9 +85,9 @@ class Cluster:
         return list(tasks)
 
 
-def _call(step: Step, *args: Any) -> list[Any]:
+def _call(step: Step, job: Job | bytes, *args: Any) -> list[Any]:
     with packing_errors():
-        return step(*args)
+        return step(pickle.loads(job) if isinstance(job, bytes) else job, *args)
 
 
 def _sizes(values: list[Any]) -> list[int]:

@@ -18,6 +18,9 @@ from hashfold.jobs.schedule import map_inputs
 from hashfold.jobs.steps import joined, merging, reduce_step
 from hashfold.table import Table
 
+# Splitting typed states, and joining them in order again, costs as much as several merges.
+MIN_TYPED_BUCKETS = 5
+
 
 def fold_on_workers(
     job: Job, inputs: Iterable[Any], workers: int, client: Any, progress: Progress
@@ -33,8 +36,8 @@ def fold_on_workers(
     with UnpackingErrors(), _open_backend(job, workers, client) as backend:
         exchange = Exchange(backend)
         # Typed states in shared memory need no shuffle: the table's threads merge them.
-        outputs = map_inputs(backend, inputs, progress, split_typed=not backend.is_local)
-        for positions, output in outputs:
+        split_typed = not backend.is_local and backend.buckets >= MIN_TYPED_BUCKETS
+        for positions, output in map_inputs(backend, inputs, progress, split_typed=split_typed):
             if backend.is_local and len(output.parts) == 1:
                 absorb(exchange)  # earlier inputs come first
                 with merging(positions):
