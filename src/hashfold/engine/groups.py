@@ -143,7 +143,8 @@ class Groups:
             ]
         feed = Feed(keys, [fold.source(states[i]) for i, fold in plan.typed], plan.merge_wires)
         groups = np.empty(feed.n_rows, np.int64) if self.hosted else None
-        driver.fold(feed, 0, feed.n_rows, groups, not self.hosted)
+        # Merges into a large table share a round. A small one gains nothing from waiting.
+        driver.fold(feed, 0, feed.n_rows, groups, driver.store.sharded)
         for slot, hosted in self.hosted:
             assert groups is not None
             hosted.merge(groups, states[slot])
