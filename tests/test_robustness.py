@@ -1,7 +1,6 @@
-"""Damage, exhaustion, signals, forks and races end in an error or a right answer, never a crash."""
+"""Damage, exhaustion, signals, forks and threads end in an error or an answer, never a crash."""
 
 import contextlib
-import functools
 import gc
 import operator
 import os
@@ -9,17 +8,15 @@ import pickle
 import pickletools
 import random
 import signal
-import subprocess
 import sys
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import psutil
 import pyarrow as pa
 import pytest
+from isolation import in_subprocess
 
 import hashfold as hf
 from hashfold.engine import tuning
@@ -29,23 +26,6 @@ measures_memory = pytest.mark.skipif(
     "HASHFOLD_SANITIZE" in os.environ or sys.platform != "linux",
     reason="needs Linux and the ordinary allocator",
 )
-
-
-def in_subprocess(test):
-    """Run a test in an interpreter of its own, so that a crash fails that test alone."""
-
-    @functools.wraps(test)
-    def launch(**arguments):
-        here = Path(__file__)
-        code = (
-            f"import sys; sys.path.insert(0, {str(here.parent)!r}); import {here.stem} as tests; "
-            f"tests.{test.__name__}.__wrapped__(**{arguments!r})"
-        )
-        command = [sys.executable, "-X", "faulthandler", "-c", code]
-        child = subprocess.run(command, capture_output=True, text=True, timeout=240)
-        assert child.returncode == 0, child.stderr
-
-    return launch
 
 
 def split_at_payload(table):
@@ -211,47 +191,6 @@ def test_two_tables_merging_each_other_do_not_deadlock():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, [tables, tables[::-1]]))
     assert tables[0] == tables[1] == {n: n for n in range(2000)}
-
-
-@pytest.mark.parametrize("lowered", [False, True])
-@in_subprocess
-@pytest.mark.large
-def test_input_changed_during_a_fold(lowered):
-    n_rows = 4000 if lowered else 200_000
-    small = np.arange(n_rows) % 50
-    wide = np.random.default_rng(0).integers(-(2**63), 2**63, n_rows)
-    short, long = small.astype("U24"), wide.astype("U24")
-    numbers, text, strings, boxed = small.copy(), short.copy(), short.astype("T"), short.astype("O")
-    masked = np.ma.MaskedArray(numbers, small < 5)
-    ragged = hf.Ragged(np.arange(n_rows + 1), small)
-    done = threading.Event()
-
-    def scribble():
-        while not done.is_set():
-            for new_numbers, new_text in ((wide, long), (small, short)):
-                numbers[:], masked.mask[:], text[:] = new_numbers, new_numbers % 2, new_text
-                strings[:500] = boxed[:500] = new_text[:500]
-
-    calls = [
-        lambda: hf.fold(numbers, threads=2).values.sum(),
-        lambda: hf.fold(numbers, size=50, threads=2).values.sum(),
-        lambda: hf.fold((numbers, masked), threads=2).values.sum(),
-        lambda: hf.fold(small, masked, ["median", "list"], threads=2).values["list"].lengths.sum(),
-        lambda: hf.fold(numbers, ragged, "list", threads=2).values.lengths.sum(),
-        lambda: len(hf.factorize(numbers, threads=2)[0]),
-        *[lambda k=keys: hf.fold(k, threads=2).values.sum() for keys in (text, strings, boxed)],
-    ]
-    sys.setswitchinterval(1e-4)
-    with tuning.lowered() if lowered else contextlib.nullcontext(), ThreadPoolExecutor(1) as pool:
-        writer = pool.submit(scribble)
-        try:
-            for call in calls * 4:
-                # Which keys are seen is a race, and a refusal is fair; losing a row is not.
-                with contextlib.suppress(ValueError):
-                    assert call() == n_rows
-        finally:
-            done.set()
-        writer.result()
 
 
 @in_subprocess

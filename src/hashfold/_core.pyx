@@ -17,6 +17,7 @@ from hashfold._native cimport (
     prefetch,
     prefetch_row,
     prefetch_strip,
+    read_once,
     same_long_text,
     swap_bytes,
     text_bytes,
@@ -72,6 +73,15 @@ cdef inline size_t width_of(Form* form, const KeyShape* shape) noexcept nogil:
         return 4
     else:
         return shape.width
+
+
+cdef inline const uint64_t* steady(Form* form, const uint64_t* key, uint64_t* copy) noexcept nogil:
+    """A key of one word may lie in the input, where another thread can change it."""
+    if Form is OneWord:
+        copy[0] = read_once(key)
+        return copy
+    else:
+        return key
 
 
 cdef inline uint64_t hash_key(
@@ -169,10 +179,11 @@ cdef inline size_t try_homes(
     """
     cdef const uint64_t* key
     cdef size_t step, i, missed
+    cdef uint64_t copy
     cdef uint32_t id
     for step in range(count):
         i = start + step
-        key = keys.values + i * keys.stride
+        key = steady(form, keys.values + i * keys.stride, &copy)
         id = ids[i] if has_ids else table.slots[home_slot(form, shape, table, key)]
         missed = not same_key(form, shape, key, table.keys + id * width_of(form, shape))
         if not has_ids:
@@ -193,6 +204,7 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
     cdef uint16_t[BATCH] misses
     cdef const uint64_t* key
     cdef uint64_t* stored
+    cdef uint64_t copy
     cdef uint32_t* slot
     cdef bint has_ids = False
 
@@ -224,7 +236,7 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
         return
 
     for j in range(n_misses):
-        key = keys.values + misses[j] * keys.stride
+        key = steady(form, keys.values + misses[j] * keys.stride, &copy)
         slot = search(form, &shape, &table, key, &table.strain)
         if slot[0] == 0 and request.action == ASSIGN:
             table.count += 1
@@ -350,13 +362,15 @@ cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept n
 
 cdef bint append_ascending(KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil:
     """Give ids by comparing neighbours alone. If a key falls, change nothing and say so."""
-    cdef const int64_t* words = <const int64_t*>keys.values
+    cdef const uint64_t* words = keys.values
     cdef int64_t* stored = <int64_t*>table.keys
     cdef size_t i, stride = keys.stride, first = max(table.count, <uint32_t>1), count = first
-    cdef int64_t key, before = stored[count] if table.count else words[0], latest = before
+    cdef int64_t key, before = stored[count] if table.count else <int64_t>read_once(words)
+    cdef int64_t latest = before
     cdef bint fell = False
-    for i in range(<size_t>n):
-        key = words[i * stride]
+    ids[0] = 1
+    for i in range(<size_t>(table.count == 0), <size_t>n):  # an empty table has read row 0
+        key = read_once(words + i * stride)
         fell |= key < latest
         count += key != latest
         stored[count] = latest = key

@@ -204,7 +204,8 @@ cdef bint encode_keys(
 ) noexcept nogil:
     """Point `keys` at the packed keys of `n` rows. False if one does not fit the layout.
 
-    A look-up passes `misfits`, in which such rows are flagged instead.
+    A look-up passes `misfits`, in which such rows are flagged instead. Keys of one word may be
+    left in the input, which another thread can change: whoever keeps one must read it only once.
     """
     cdef uint64_t[2 * BATCH] buffer
     cdef uint64_t[BATCH] numbers

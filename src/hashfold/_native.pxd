@@ -40,6 +40,7 @@ cdef extern from *:
         return (uint64_t)product ^ (uint64_t)(product >> 64);
     }
     #endif
+    #define hf_read_once(p) (*(const volatile uint64_t *)(p))
     static const uint64_t hf_ones_then_zeros[4] = {~0ULL, ~0ULL, 0, 0};
     #ifdef __linux__
     #include <sys/mman.h>
@@ -55,6 +56,7 @@ cdef extern from *:
     void prefetch_far "hf_prefetch_far"(const void*) nogil  # into the L2 cache
     void prefetch_write "hf_prefetch_write"(const void*) nogil
     uint64_t mix "hf_mix"(uint64_t, uint64_t) nogil  # the halves of the 128-bit product, xored
+    uint64_t read_once "hf_read_once"(const uint64_t*) nogil  # the compiler cannot read it again
     int want_huge_pages "hf_want_huge_pages"(void*, size_t) nogil
 
     const char* ONES_THEN_ZEROS "((const char *)hf_ones_then_zeros)"

@@ -28,8 +28,8 @@ cpdef enum Format:
     OFFSETS  # of `itemsize` bytes each, into a heap
     VIEWS
     FIXED_BYTES
+    # The last three can change, and are copied as they are read.
     PADDED_BYTES
-    # The last two are copied as they are read.
     PADDED_UCS4
     STRING_DTYPE
 
@@ -49,7 +49,7 @@ cdef struct Chunk:
     int64_t first_bit
     const uint8_t* mask  # NumPy's bytes
     Py_ssize_t mask_stride
-    const char* heap  # for views, the addresses of the heaps
+    const char* heap  # for views, the address and size of each heap
     size_t heap_size
     const int64_t* recoding
     size_t n_codes

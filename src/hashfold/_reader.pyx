@@ -173,22 +173,24 @@ cdef inline bint next_text(
 cdef bint read_offsets(
     const Offset* offsets, const Chunk* chunk, int n, uint64_t* words
 ) noexcept nogil:
+    """Each offset is bounded as it is used, since the buffer may be damaged, or changing."""
     cdef const char* heap = chunk.heap
-    cdef size_t i, start, stop, heap_size = chunk.heap_size
+    cdef size_t i, stop, start = offsets[0], heap_size = chunk.heap_size, last = heap_size - 16
     cdef bint has_long = False
     cdef Text latest = Text(NULL, 0)
     cdef Offset sizes = 0, common = -1
     for i in range(<size_t>n):
         sizes |= offsets[i + 1] - offsets[i]
         common &= offsets[i + 1] - offsets[i]
-    if 0 <= sizes <= SHORT_TEXT and offsets[0] >= 0 and <size_t>offsets[n] + 16 <= heap_size:
-        if sizes == common:  # codes and ids: one mask serves them all
-            make_short_texts(words, heap + offsets[0], sizes, n)
+    if 0 <= sizes <= SHORT_TEXT < heap_size and max(start, <size_t>offsets[n]) <= last:
+        if sizes == common and start + n * sizes <= last:  # codes and ids: one mask serves all
+            make_short_texts(words, heap + start, sizes, n)
         else:
             for i in range(<size_t>n):
-                start = offsets[i]
-                make_short_texts(words + 2 * i, heap + start, offsets[i + 1] - start, 1)
-        prefetch_after(heap + offsets[0], offsets[n] - offsets[0])
+                start = min(<size_t>offsets[i], last)
+                stop = offsets[i + 1]
+                make_short_texts(words + 2 * i, heap + start, stop - start & SHORT_TEXT, 1)
+        prefetch_after(<const char*>(<size_t>heap + offsets[0]), <size_t>offsets[n] - offsets[0])
         return False
     for i in range(<size_t>n):
         stop = min(<size_t>offsets[i + 1], heap_size)
@@ -198,9 +200,9 @@ cdef bint read_offsets(
 
 
 cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) noexcept nogil:
+    cdef const Text* heaps = <const Text*>chunk.heap
     cdef const uint32_t* view
-    cdef const char* data
-    cdef size_t i, size
+    cdef size_t i, size, heap, start
     cdef bint has_long = False
     cdef Text latest = Text(NULL, 0)
     for i in range(<size_t>n):
@@ -209,11 +211,12 @@ cdef bint read_views(const Chunk* chunk, int64_t row, int n, uint64_t* words) no
         if size <= 12:  # reading 16 bytes from its text goes into the next view
             make_text(words + 2 * i, <const char*>(view + 1), size, 16 * (n - i) - 4)
             latest.size = 0
-        elif view[2] < chunk.heap_size and (
+            continue
+        heap, start = view[2], view[3]
+        if heap < chunk.heap_size and start + size <= heaps[heap].size and (
             chunk.validity == NULL or bit_at(chunk.validity, chunk.first_bit + row + i)
         ):
-            data = (<const char**>chunk.heap)[view[2]] + view[3]
-            has_long |= next_text(words + 2 * i, data, size, size, &latest)
+            has_long |= next_text(words + 2 * i, heaps[heap].data + start, size, size, &latest)
         else:  # the view of a null may point anywhere
             words[2 * i] = words[2 * i + 1] = latest.size = 0
     return has_long
@@ -249,6 +252,7 @@ cdef bint read_padded(
     cdef uint64_t last
     cdef bint has_long = False
     cdef uint8_t* utf8 = NULL
+    cdef void* copy
     if reader.format == PADDED_UCS4:
         utf8 = <uint8_t*>arena_take(arena, itemsize + 16)
         if utf8 == NULL:
@@ -261,6 +265,12 @@ cdef bint read_padded(
                 size -= 8
             while size and item[size - 1] == 0:
                 size -= 1
+        if reader.format == PADDED_BYTES and size > SHORT_TEXT:  # it must keep matching its hash
+            copy = arena_take(arena, size)
+            if copy == NULL:
+                size = 0
+            else:
+                item = <char*>memcpy(copy, item, size)
         if utf8 == NULL:
             has_long |= make_text(
                 words + 2 * i, item, size,

@@ -238,6 +238,8 @@ cdef Outcome scatter_slice(const Scatter* job, Piece* piece, Workspace* space) n
             &keys, NULL,
         ):
             return MISFIT
+        if job.shape.key.width == 1 and keys.values != space.key_words:  # they are read twice
+            keys.values = <uint64_t*>memcpy(space.key_words, keys.values, 8 * n)
         read_values(job.inputs, piece.position, n, space)
         if job.hot != NULL:
             n_cold = fold_hot_rows(job, buffer, &keys, space, n)

@@ -7,7 +7,7 @@ from hashfold._core cimport N_SHARDS, assign_ids, drop_index, find_ids
 from hashfold._kernels.kernel cimport Kernel, Rows
 from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, allocate, arena_clear, mix, share
-from hashfold._reader cimport PADDED_UCS4, read_cells
+from hashfold._reader cimport PADDED_BYTES, read_cells
 from hashfold._source cimport Source
 
 import os
@@ -292,7 +292,7 @@ cdef class Store:
         """From now on, leave long keys in these sources, if they lie there as cells need them."""
         cdef Source source
         for source in keys:
-            if source.reader.format >= PADDED_UCS4:
+            if source.reader.format >= PADDED_BYTES:
                 return
         self.lenders, self.shape.key.borrows = keys, True
 

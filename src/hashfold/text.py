@@ -33,7 +33,7 @@ def words(text: str | bytes) -> Words:
     if len(data) > MAX_TEXT:
         raise ValueError(f"text may have at most {MAX_TEXT:,} bytes; pass it in parts")
     views = word_views(data, is_str, threads_for(len(data) // 8, None))
-    heaps = np.array([data.ctypes.data], np.uintp)
+    heaps = np.array([data.ctypes.data, len(data)], np.uintp)
     source = Source(Format.VIEWS, 16)
     source.add((data, views, heaps), len(views), views.ctypes.data, 16, 0, 0, heaps.ctypes.data, 1)
     return Words(Column((STR if is_str else BYTES)._replace(python=True), source))

@@ -133,16 +133,18 @@ def _text_source(chunks: list[Any], format: str) -> Source:
     source = Source(Format.VIEWS if has_views else Format.OFFSETS, itemsize)
     for chunk in chunks:
         _, data, *heaps = chunk.buffers
-        addresses = np.array(heaps, np.uintp)
-        if has_views:
-            heap = addresses.ctypes.data, len(heaps) - 1  # the last buffer holds their sizes
+        places = None
+        if has_views:  # the last buffer holds the sizes of the others
+            sizes = _buffer(chunk, len(heaps) + 1, np.int64).tolist()
+            places = np.array(list(zip(heaps[:-1], sizes, strict=True)), np.uintp)
+            heap = places.ctypes.data, len(places)
         else:
             heap = heaps[0], chunk.view().buffer(2).size_bytes
             if heap[1] > MAX_TEXT and np.diff(_buffer(chunk, 1, np.int64)).max() > MAX_TEXT:
                 raise ValueError(f"a string may have at most {MAX_TEXT:,} bytes")
         data += chunk.offset * itemsize
         source.add(
-            (chunk, addresses), len(chunk), data, itemsize, _validity(chunk), chunk.offset, *heap
+            (chunk, places), len(chunk), data, itemsize, _validity(chunk), chunk.offset, *heap
         )
     return source
 
