@@ -10,7 +10,7 @@ cdef struct KeyShape:
     int width  # words in a key
     int n_texts  # text cells, which come first
     uint64_t seed
-    size_t sparse_slots  # an index smaller than this is kept nearly empty
+    size_t sparse_slots  # an index smaller than this is kept nearly empty; a larger one has tags
     size_t direct_size  # if not 0, every key is below it, and needs no hash to find its slot
     bint borrows  # long texts stay in the input, which outlives the table
 
@@ -20,6 +20,7 @@ cdef struct KeyTable:
     uint64_t* keys  # the owner keeps room here for every key that it assigns
     uint32_t* slots
     size_t mask
+    uint32_t tag_mask  # the bits of a slot, above its id, that hold more of its key's hash
     uint64_t multiplier  # of the hash that finds a slot
     int shift
     size_t strain  # slots stepped over since the multiplier was drawn
@@ -32,6 +33,9 @@ cdef struct KeyTable:
 
 cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept nogil
 cdef bint assign_ids(
+    KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
+) noexcept nogil
+cdef void append_absent(
     KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
 ) noexcept nogil
 cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil

@@ -11,14 +11,14 @@ from hashfold._native cimport (
     STRIP,
     allocate,
     cells_at,
-    is_long,
     keep_text,
     mix,
     prefetch,
+    prefetch_at,
     prefetch_row,
     prefetch_strip,
     read_once,
-    same_long_text,
+    same_text,
     swap_bytes,
     text_bytes,
     text_size,
@@ -36,7 +36,9 @@ cdef struct FourWords:
     char unused
 cdef struct ManyWords:
     char unused
-cdef struct LongText:
+cdef struct OneText:  # which may be long
+    char unused
+cdef struct LongTexts:  # and any other words
     char unused
 
 ctypedef fused Form:
@@ -45,7 +47,8 @@ ctypedef fused Form:
     ThreeWords
     FourWords
     ManyWords
-    LongText
+    OneText
+    LongTexts
 
 cdef enum:
     NEAR_KEYS = 2048  # a table of no more is probed in the L1 cache, or nearly
@@ -65,7 +68,7 @@ cdef struct Request:
 cdef inline size_t width_of(Form* form, const KeyShape* shape) noexcept nogil:
     if Form is OneWord:
         return 1
-    elif Form is TwoWords:
+    elif Form is TwoWords or Form is OneText:
         return 2
     elif Form is ThreeWords:
         return 3
@@ -73,6 +76,13 @@ cdef inline size_t width_of(Form* form, const KeyShape* shape) noexcept nogil:
         return 4
     else:
         return shape.width
+
+
+cdef inline size_t long_texts_of(Form* form, const KeyShape* shape) noexcept nogil:
+    if Form is LongTexts:
+        return shape.n_texts
+    else:
+        return Form is OneText
 
 
 cdef inline const uint64_t* steady(Form* form, const uint64_t* key, uint64_t* copy) noexcept nogil:
@@ -92,9 +102,8 @@ cdef inline uint64_t hash_key(
     cdef uint64_t second, state = shape.seed ^ swap_bytes(multiplier) if width > 1 else 0
     for i in range(width // 2):
         second = key[2 * i + 1]
-        if Form is LongText:
-            if <int>i < shape.n_texts:
-                second = min(second, LONG_TEXT)  # equal texts have different addresses
+        if i < long_texts_of(form, shape):
+            second = min(second, LONG_TEXT)  # equal texts have different addresses
         state = mix(key[2 * i] ^ state, second ^ multiplier)
     if width % 2:
         state = (key[width - 1] ^ state) * multiplier
@@ -112,40 +121,58 @@ cdef inline size_t home_slot(
     return hash_key(form, shape, table.multiplier, key) >> table.shift
 
 
+cdef inline uint32_t tag_of(const KeyTable* table, uint64_t hashed) noexcept nogil:
+    return (hashed >> 32) << (64 - table.shift) & table.tag_mask
+
+
+cdef inline uint32_t id_at(const KeyTable* table, size_t slot) noexcept nogil:
+    return table.slots[slot] & ~table.tag_mask
+
+
 cdef inline bint same_key(
     Form* form, const KeyShape* shape, const uint64_t* a, const uint64_t* b
 ) noexcept nogil:
     cdef uint64_t difference = 0
-    cdef size_t i, start = 0
-    if Form is LongText:
-        while <int>start < 2 * shape.n_texts:
-            if a[start] != b[start]:
-                return False
-            if a[start + 1] != b[start + 1] and not (
-                is_long(a + start)
-                and is_long(b + start)
-                and same_long_text(
-                    text_bytes(a + start), text_bytes(b + start), text_size(a + start)
-                )
-            ):
-                return False
-            start += 2
-    for i in range(start, width_of(form, shape)):
+    cdef size_t i, n_texts = long_texts_of(form, shape)
+    for i in range(n_texts):
+        if not same_text(a + 2 * i, b + 2 * i):
+            return False
+    for i in range(2 * n_texts, width_of(form, shape)):
         difference |= a[i] ^ b[i]
     return difference == 0
 
 
-cdef inline uint32_t* search(
-    Form* form, const KeyShape* shape, const KeyTable* table, const uint64_t* key, size_t* strain
+cdef inline size_t search(
+    Form* form, const KeyShape* shape, KeyTable* table, const uint64_t* key, uint64_t hashed
 ) noexcept nogil:
     """The slot that holds the key's id, or the empty one where it belongs."""
-    cdef size_t slot = home_slot(form, shape, table, key)
-    while table.slots[slot] and not same_key(
-        form, shape, key, table.keys + table.slots[slot] * width_of(form, shape)
+    cdef size_t slot = hashed >> table.shift
+    while table.slots[slot] and not (
+        table.slots[slot] & table.tag_mask == tag_of(table, hashed)
+        and same_key(form, shape, key, table.keys + id_at(table, slot) * width_of(form, shape))
     ):
         slot = (slot + 1) & table.mask
-        strain[0] += 1
-    return table.slots + slot
+        table.strain += 1
+    return slot
+
+
+cdef inline void follow_tags(
+    Form* form, const KeyShape* shape, KeyTable* table, const Cells* keys, size_t n, uint32_t* ids
+) noexcept nogil:
+    """Give each key its likely id, or 0, and read no stored key: each would be a cache miss."""
+    cdef uint64_t[BATCH] hashes
+    cdef size_t i, slot
+    for i in range(n):
+        prefetch_row(keys, i)
+        hashes[i] = hash_key(form, shape, table.multiplier, keys.values + i * keys.stride)
+        prefetch(table.slots + (hashes[i] >> table.shift))
+    for i in range(n):
+        slot = hashes[i] >> table.shift
+        while table.slots[slot] and table.slots[slot] & table.tag_mask != tag_of(table, hashes[i]):
+            slot = (slot + 1) & table.mask
+            table.strain += 1
+        ids[i] = id_at(table, slot)
+        prefetch_at(table.keys, ids[i] * width_of(form, shape))
 
 
 cdef inline void warm_texts(
@@ -204,15 +231,15 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
     cdef uint16_t[BATCH] misses
     cdef const uint64_t* key
     cdef uint64_t* stored
-    cdef uint64_t copy
-    cdef uint32_t* slot
+    cdef uint64_t copy, hashed
+    cdef size_t slot
     cdef bint has_ids = False
 
     if table.count == 0:
         for i in range(rows):
             misses[i] = i
         n_misses = rows
-    elif Form is OneWord or Form is TwoWords and table.count <= NEAR_KEYS:
+    elif not table.tag_mask and (Form is OneWord or Form is TwoWords and table.count <= NEAR_KEYS):
         for i in range(rows // STRIP):
             prefetch_strip(&keys, i * STRIP)
             n_misses = try_homes(
@@ -222,11 +249,13 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
             form, &shape, &table, &keys, rows - rest, rest, ids, has_ids, misses, n_misses
         )
     else:  # in two short loops, more of the cache misses overlap
-        for i in range(rows):
-            key = keys.values + i * keys.stride
-            prefetch_row(&keys, i)
-            ids[i] = table.slots[home_slot(form, &shape, &table, key)]
-        if Form is LongText and table.count > NEAR_KEYS:
+        if table.tag_mask:
+            follow_tags(form, &shape, &table, &keys, rows, ids)
+        else:
+            for i in range(rows):
+                prefetch_row(&keys, i)
+                ids[i] = table.slots[home_slot(form, &shape, &table, keys.values + i * keys.stride)]
+        if long_texts_of(form, &shape) and table.count > NEAR_KEYS:
             warm_texts(&shape, &table, &keys, n, ids)
         i, has_ids = 0, True
         n_misses = try_homes(form, &shape, &table, &keys, i, rows, ids, has_ids, misses, n_misses)
@@ -237,17 +266,18 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
 
     for j in range(n_misses):
         key = steady(form, keys.values + misses[j] * keys.stride, &copy)
-        slot = search(form, &shape, &table, key, &table.strain)
-        if slot[0] == 0 and request.action == ASSIGN:
+        hashed = hash_key(form, &shape, table.multiplier, key)
+        slot = search(form, &shape, &table, key, hashed)
+        ids[misses[j]] = id_at(&table, slot)
+        if table.slots[slot] == 0 and request.action == ASSIGN:
             table.count += 1
-            slot[0] = table.count
+            table.slots[slot] = table.count | tag_of(&table, hashed)
+            ids[misses[j]] = table.count
             stored = table.keys + table.count * width
             for word in range(width):
                 stored[word] = key[word]
-            if Form is LongText:
-                for word in range(<size_t>shape.n_texts * (not shape.borrows)):
-                    keep_text(stored + 2 * word, request.arena)
-        ids[misses[j]] = slot[0]
+            for word in range(long_texts_of(form, &shape) * (not shape.borrows)):
+                keep_text(stored + 2 * word, request.arena)
     if request.action == ASSIGN:
         request.table.count = request.table.indexed = table.count
         request.table.strain = table.strain
@@ -287,17 +317,17 @@ cdef void probe_runs(Form* form, const Request* request, const Cells* keys, int 
 cdef void index_keys(Form* form, KeyTable* shared, const Cells* keys, int n) noexcept nogil:
     cdef KeyTable table = shared[0]
     cdef KeyShape shape = table.shape[0]
-    cdef uint64_t[BATCH] homes
+    cdef uint64_t[BATCH] hashes
     cdef size_t i, slot
     for i in range(<size_t>n):
-        homes[i] = home_slot(form, &shape, &table, keys.values + i * keys.stride)
-        prefetch(table.slots + homes[i])
+        hashes[i] = hash_key(form, &shape, table.multiplier, keys.values + i * keys.stride)
+        prefetch(table.slots + (hashes[i] >> table.shift))
     for i in range(<size_t>n):
-        slot = homes[i]
+        slot = hashes[i] >> table.shift
         while table.slots[slot]:
             slot = (slot + 1) & table.mask
             table.strain += 1
-        table.slots[slot] = table.indexed + 1 + i
+        table.slots[slot] = table.indexed + 1 + i | tag_of(&table, hashes[i])
     shared.strain, shared.indexed = table.strain, table.indexed + n
 
 
@@ -326,8 +356,10 @@ cdef void serve(Form* form, const Request* request, const Cells* keys, int n) no
 
 
 cdef void dispatch(const Request* request, const Cells* keys, int n) noexcept nogil:
-    if keys.has_long:
-        serve(<LongText*>NULL, request, keys, n)
+    if keys.has_long and request.shape.width == 2:
+        serve(<OneText*>NULL, request, keys, n)
+    elif keys.has_long:
+        serve(<LongTexts*>NULL, request, keys, n)
     elif request.shape.width == 1:
         serve(<OneWord*>NULL, request, keys, n)
     elif request.shape.width == 2:
@@ -468,6 +500,7 @@ cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil:
         if table.slots == NULL:
             return False
         table.mask, table.shift = (<size_t>1 << bits) - 1, 64 - bits
+        table.tag_mask = ~table.mask if table.mask >= table.shape.sparse_slots else 0
         empty_index(table)
     while table.indexed < table.count or is_unlucky(table):
         if table.shape.direct_size:
@@ -488,6 +521,25 @@ cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil:
 cdef bint build_index(KeyTable* table, size_t n_keys) noexcept nogil:
     """Make the table ready for look-ups, and for `n_keys` keys. False if memory ran out."""
     return grow_index(table, roomy_slots(table, max(n_keys, table.count)))
+
+
+cdef void append_absent(
+    KeyTable* table, const Cells* keys, int n, uint32_t* ids, Arena* arena
+) noexcept nogil:
+    """Add the keys whose id is 0, which must all differ. They are indexed when that is needed."""
+    cdef size_t i, word, width = table.shape.width, count = table.count
+    cdef size_t n_texts = table.shape.n_texts * keys.has_long
+    cdef uint64_t* stored
+    for i in range(<size_t>n):
+        stored = table.keys + (count + 1) * width
+        for word in range(width):
+            stored[word] = keys.values[i * keys.stride + word]
+        for word in range(n_texts * (ids[i] == 0)):
+            keep_text(stored + 2 * word, arena)
+        count += ids[i] == 0
+        ids[i] |= count & -<size_t>(ids[i] == 0)
+    table.count = count
+    table.has_long |= keys.has_long
 
 
 cdef bint assign_ids(

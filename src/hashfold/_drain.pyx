@@ -71,7 +71,7 @@ cdef bint fold_piece(const Drain* job, Piece* piece, size_t index, Cells* values
             if record.flag_offsets[i] >= 0:
                 values[i].missing = <uint8_t*>chain.cursor + record.flag_offsets[i]
         before = shard.table.count
-        if group_rows(job.shape, shard, &keys, n, ids) != DONE:
+        if group_rows(job.shape, shard, &keys, n, ids, False) != DONE:
             return False
         fold_rows(job.shape, job.wires, shard, ids, n, values)
         if shard.table.count == before:

@@ -9,10 +9,10 @@ from libc.stdint cimport int64_t, uint32_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memset
 
-from hashfold._core cimport KeyTable, in_runs
-from hashfold._crew cimport Task, atomic_exchange, atomic_load, run_tasks, tasks_for
+from hashfold._core cimport KeyTable, find_ids, grow_index, in_runs
+from hashfold._crew cimport atomic_exchange, atomic_load, run_tasks, tasks_for
 from hashfold._keys cimport can_misfit, encode_keys
-from hashfold._native cimport BATCH, Arena, Cells, arena_adopt, arena_rewind, share
+from hashfold._native cimport BATCH, Arena, Cells, arena_adopt, arena_rewind, prefetch_write, share
 from hashfold._store cimport (
     CROWDED,
     DONE,
@@ -35,6 +35,7 @@ from hashfold._store cimport (
     open_workspace,
     read_values,
     share_found,
+    state_of,
 )
 
 
@@ -114,14 +115,18 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
     cdef Growth growth = Growth(lane.position, shard.table.count, False)
     cdef Outcome outcome = DONE
     cdef Cells keys
-    cdef int i, n
+    cdef int i, n, fold
     while lane.position < lane.stop and not atomic_load(&lane.cancelled):
         n = min(lane.stop - lane.position, round.inputs.batch)
         if not read_keys(round, lane.position, n, space, &keys):
             return MISFIT
-        outcome = group_rows(shape, shard, &keys, n, ids)
+        outcome = group_rows(shape, shard, &keys, n, ids, False)
         if outcome != DONE:
             return outcome
+        if shard.table.count > round.group_limit:
+            for fold in range(shape.n_folds):
+                for i in range(n // 4):
+                    prefetch_write(state_of(shape, shard, fold, ids[4 * i]))
         read_values(round.inputs, lane.position, n, space)
         fold_rows(shape, round.inputs.wires, shard, ids, n, space.values)
         if shard.heap.arena.failed or space.arena.failed:
@@ -171,36 +176,75 @@ cdef void check_lane(void* context, int64_t index) noexcept nogil:
     lane.outcome = MISFIT if start < lane.stop else DONE
 
 
-cdef bint add_keys(const Shape* shape, Shard* target, Lane* lane) noexcept nogil:
-    cdef const Shard* shard = lane.shard
-    cdef size_t done = lane.n_merged, count = shard.table.count
-    cdef uint32_t* ids = <uint32_t*>realloc(lane.merged_ids, (count + 1) * sizeof(uint32_t))
-    cdef Cells keys
-    cdef int i, n
-    if ids == NULL:
-        return False
-    lane.merged_ids = ids
-    while done < count:
-        n = min(count - done, <size_t>BATCH)
-        if shape.dense_size >= 0:
-            for i in range(n):
-                ids[done + i] = done + i + 1
-        else:
-            keys = keys_of(shape, shard, done + 1)
-            if group_rows(shape, target, &keys, n, ids + done) != DONE:
-                return False
-        lane.n_merged = done = done + n
-    return True
+cdef inline bint is_hashed(const Shape* shape, const Lane* lane) noexcept nogil:
+    return shape.dense_size < 0 and not lane.shard.table.ascending
 
 
-cdef void merge_keys(void* context, int64_t pair) noexcept nogil:
+cdef void prepare_pair(void* context, int64_t pair) noexcept nogil:
     cdef const Round* round = <Round*>context
     cdef Lane* target = round.lanes + 2 * pair * round.distance
-    if not add_keys(round.shape, target.shard, target + round.distance):
+    cdef Lane* lane = target + round.distance
+    cdef KeyTable* table = &target.shard.table
+    cdef void* ids = realloc(lane.merged_ids, (lane.shard.table.count + 1) * sizeof(uint32_t))
+    if ids != NULL:
+        lane.merged_ids = <uint32_t*>ids
+    if ids == NULL or is_hashed(round.shape, target) and not grow_index(
+        table, table.count + <size_t>table.count // 2 + 1
+    ):
         target.outcome = NO_MEMORY
 
 
-cdef void merge_states(void* context, int64_t task) noexcept nogil:
+cdef void find_keys(void* context, int64_t task) noexcept nogil:
+    """The costly half of a merge of keys changes no table, so all threads can share it."""
+    cdef const Round* round = <Round*>context
+    cdef Lane* target = round.lanes + 2 * (task // round.n_parts) * round.distance
+    cdef const Lane* lane = target + round.distance
+    cdef size_t n_new = lane.shard.table.count - lane.n_merged
+    cdef size_t done = lane.n_merged + share(n_new, task % round.n_parts, round.n_parts)
+    cdef size_t stop = lane.n_merged + share(n_new, task % round.n_parts + 1, round.n_parts)
+    cdef Cells keys
+    cdef int n
+    while done < stop and is_hashed(round.shape, target):
+        n, keys = min(stop - done, <size_t>BATCH), keys_of(round.shape, lane.shard, done + 1)
+        find_ids(&target.shard.table, &keys, n, lane.merged_ids + done, False)
+        done += n
+
+
+cdef void add_keys(void* context, int64_t pair) noexcept nogil:
+    cdef const Round* round = <Round*>context
+    cdef const Shape* shape = round.shape
+    cdef Lane* target = round.lanes + 2 * pair * round.distance
+    cdef Lane* lane = target + round.distance
+    cdef size_t done = lane.n_merged, count = lane.shard.table.count
+    cdef bint were_found = is_hashed(shape, target)
+    cdef Outcome outcome = DONE
+    cdef uint32_t* ids
+    cdef Cells keys
+    cdef int i, n
+    while done < count and outcome == DONE:
+        n, ids = min(count - done, <size_t>BATCH), lane.merged_ids + done
+        keys = keys_of(shape, lane.shard, done + 1)
+        if shape.dense_size >= 0:
+            for i in range(n):
+                ids[i] = done + i + 1
+        else:
+            outcome = group_rows(shape, target.shard, &keys, n, ids, were_found)
+        done += n
+    lane.n_merged = done
+    if outcome != DONE:
+        target.outcome = NO_MEMORY
+
+
+cdef void merge_keys(Round* round, int n_pairs, int n_lanes) noexcept nogil:
+    cdef const Lane* later = round.lanes + round.distance
+    round.n_parts = tasks_for(16 * (later.shard.table.count - later.n_merged), n_lanes)
+    run_tasks(prepare_pair, round, n_pairs, n_lanes)
+    if not has_failed(round, n_lanes):
+        run_tasks(find_keys, round, n_pairs * round.n_parts, n_lanes)
+        run_tasks(add_keys, round, n_pairs, n_lanes)
+
+
+cdef void join_states(void* context, int64_t task) noexcept nogil:
     """Each part of a pair's groups is a task, so that the last merges too have work for all."""
     cdef const Round* round = <Round*>context
     cdef Lane* target = round.lanes + 2 * (task // round.n_parts) * round.distance
@@ -231,23 +275,34 @@ cdef int parts_for(const Round* round, int n_lanes, int n_pairs) noexcept nogil:
     return min(tasks_for(work, n_lanes), n_lanes // n_pairs)
 
 
-cdef bint merge_as_tree(Task merge, Round* round, int n_lanes) noexcept nogil:
-    cdef int i, n_pairs
+cdef void merge_states(Round* round, int n_pairs, int n_lanes) noexcept nogil:
     cdef Lane* target
+    cdef int i
+    round.n_parts = parts_for(round, n_lanes, n_pairs)
+    run_tasks(join_states, round, n_pairs * round.n_parts, n_lanes)
+    for i in range(n_pairs * round.n_parts * (round.n_parts > 1)):
+        target = round.lanes + 2 * (i // round.n_parts) * round.distance
+        arena_adopt(&target.shard.heap.arena, &round.lanes[i].new_memory)
+
+
+cdef bint has_failed(const Round* round, int n_lanes) noexcept nogil:
+    cdef int i
+    for i in range(n_lanes):
+        if round.lanes[i].outcome == NO_MEMORY or round.lanes[i].shard.heap.arena.failed:
+            return True
+    return False
+
+
+ctypedef void (*MergeLevel)(Round*, int n_pairs, int n_lanes) noexcept nogil
+
+cdef bint merge_as_tree(MergeLevel merge, Round* round, int n_lanes) noexcept nogil:
     round.distance = 1
-    while True:
-        for i in range(n_lanes):
-            if round.lanes[i].outcome == NO_MEMORY or round.lanes[i].shard.heap.arena.failed:
-                return False
+    while not has_failed(round, n_lanes):
         if round.distance >= n_lanes:
             return True
-        n_pairs = (n_lanes + round.distance - 1) // (2 * round.distance)
-        round.n_parts = parts_for(round, n_lanes, n_pairs) if merge == merge_states else 1
-        run_tasks(merge, round, n_pairs * round.n_parts, n_lanes)
-        for i in range(n_pairs * round.n_parts * (round.n_parts > 1)):
-            target = round.lanes + 2 * (i // round.n_parts) * round.distance
-            arena_adopt(&target.shard.heap.arena, &round.lanes[i].new_memory)
+        merge(round, (n_lanes + round.distance - 1) // (2 * round.distance), n_lanes)
         round.distance *= 2
+    return False
 
 
 cdef class Lanes:

@@ -240,6 +240,14 @@ cdef inline bint same_long_text(const char* a, const char* b, size_t size) noexc
     return difference == 0
 
 
+cdef inline bint same_text(const uint64_t* a, const uint64_t* b) noexcept nogil:
+    if a[0] != b[0]:
+        return False
+    return a[1] == b[1] or is_long(a) and is_long(b) and same_long_text(
+        text_bytes(a), text_bytes(b), text_size(a)
+    )
+
+
 cdef inline void keep_text(uint64_t* cell, Arena* arena) noexcept nogil:
     """Make a cell independent of the memory it was read from."""
     cdef void* copy

@@ -19,6 +19,7 @@ from hashfold._native cimport (
     keep_text,
     make_short_texts,
     make_text,
+    prefetch,
     prefetch_far,
     same_long_text,
 )
@@ -150,6 +151,9 @@ cdef inline void prefetch_rows(const Chunk* chunk, int64_t row, int n) noexcept 
             prefetch_far(<const char*>(address + i * chunk.stride))
 
 
+cdef enum:
+    TEXT_AHEAD = 2048  # bytes; a heap's texts usually lie in the order of their rows
+
 cdef struct Text:
     const char* data
     size_t size
@@ -160,6 +164,10 @@ cdef inline bint next_text(
 ) noexcept nogil:
     """A long text that repeats the one before takes its cell, and so needs no hash or comparing."""
     cdef uint64_t end, latest_end
+    cdef size_t line
+    prefetch(<const char*>(<size_t>data + TEXT_AHEAD))
+    for line in range(1, (size + 63) // 64):
+        prefetch(<const char*>(<size_t>data + TEXT_AHEAD + 64 * line))
     if min(size, latest.size) > SHORT_TEXT:
         memcpy(&end, data + size - 8, 8)
         memcpy(&latest_end, latest.data + latest.size - 8, 8)

@@ -83,7 +83,7 @@ cdef void move_shard(
 cdef bint reserve(const Shape* shape, Shard* shard, size_t n_groups) noexcept nogil
 cdef void clear_states(const Shape* shape, Shard* shard, size_t start, size_t stop) noexcept nogil
 cdef Outcome group_rows(
-    const Shape* shape, Shard* shard, const Cells* keys, int n, uint32_t* ids
+    const Shape* shape, Shard* shard, const Cells* keys, int n, uint32_t* ids, bint were_found
 ) noexcept nogil
 cdef void fold_rows(
     const Shape* shape, const Wire* wires, Shard* shard, const uint32_t* ids, int n,

@@ -3,7 +3,7 @@
 from libc.stdlib cimport calloc, free, malloc
 from libc.string cimport memcpy, memset
 
-from hashfold._core cimport N_SHARDS, assign_ids, drop_index, find_ids
+from hashfold._core cimport N_SHARDS, append_absent, assign_ids, drop_index, find_ids
 from hashfold._kernels.kernel cimport Kernel, Rows
 from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, allocate, arena_clear, mix, share
@@ -81,9 +81,12 @@ cdef void clear_states(const Shape* shape, Shard* shard, size_t start, size_t st
 
 
 cdef Outcome group_rows(
-    const Shape* shape, Shard* shard, const Cells* keys, int n, uint32_t* ids
+    const Shape* shape, Shard* shard, const Cells* keys, int n, uint32_t* ids, bint were_found
 ) noexcept nogil:
-    """Give each row the id of its group, and each new group empty states."""
+    """Give each row the id of its group, and each new group empty states.
+
+    If they `were_found`, the keys all differ, and `ids` are those that a look-up gave.
+    """
     cdef size_t before = shard.table.count
     cdef const uint64_t* words = keys.values
     cdef uint64_t key, last = shape.dense_size - 1, outside = 0
@@ -94,10 +97,11 @@ cdef Outcome group_rows(
             outside |= key | (last - key)
             ids[i] = <uint32_t>key + 1
         return MISFIT if outside >> 63 else DONE
-    if not (
-        reserve(shape, shard, before + n)
-        and assign_ids(&shard.table, keys, n, ids, &shard.heap.arena)
-    ):
+    if not reserve(shape, shard, before + n):
+        return NO_MEMORY
+    if were_found:
+        append_absent(&shard.table, keys, n, ids, &shard.heap.arena)
+    elif not assign_ids(&shard.table, keys, n, ids, &shard.heap.arena):
         return NO_MEMORY
     if shard.table.count > before:
         clear_states(shape, shard, before + 1, shard.table.count + 1)
