@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int64_t, uint16_t
 from libc.stdlib cimport free
-from libc.string cimport memset
+from libc.string cimport memcmp, memset
 
 from hashfold._native cimport (
     BATCH,
@@ -392,6 +392,14 @@ cdef bint in_runs(const Cells* keys, int width, int n, int n_samples) noexcept n
     return True
 
 
+cdef inline bint is_one_run(const Cells* keys, size_t width, size_t n) noexcept nogil:
+    cdef const uint64_t* words = keys.values
+    return (
+        n > 16 and keys.stride == width and words[0] == words[(n - 1) * width]
+        and memcmp(words, words + width, 8 * (n - 1) * width) == 0
+    )
+
+
 cdef bint append_ascending(KeyTable* table, const Cells* keys, int n, uint32_t* ids) noexcept nogil:
     """Give ids by comparing neighbours alone. If a key falls, change nothing and say so."""
     cdef const uint64_t* words = keys.values
@@ -547,6 +555,16 @@ cdef bint assign_ids(
 ) noexcept nogil:
     """Give each key its id, adding the new ones. False if memory ran out."""
     cdef Request request = Request(ASSIGN, table.shape, table, ids, NULL, arena)
+    cdef uint32_t id
+    cdef size_t i
+    if is_one_run(keys, table.shape.width, n):
+        if not assign_ids(table, keys, 1, &id, arena):
+            return False
+        for i in range(<size_t>n // STRIP):
+            prefetch_strip(keys, i * STRIP)
+        for i in range(<size_t>n):
+            ids[i] = id
+        return True
     table.has_long |= keys.has_long
     if table.ascending:
         if table.shape.width == 1 and append_ascending(table, keys, n, ids):

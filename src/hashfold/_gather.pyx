@@ -11,7 +11,7 @@ from hashfold._crew cimport run_tasks, tasks_for
 from hashfold._find cimport rank_groups
 from hashfold._kernels.kernel cimport Loops, Records
 from hashfold._keys cimport NO_FLAG, decode_keys
-from hashfold._native cimport BATCH, allocate, prefetch, prefetch_at, share
+from hashfold._native cimport BATCH, allocate, copy_words, prefetch, prefetch_at, share
 from hashfold._store cimport Shape, Shard, Store
 
 import numpy as np
@@ -69,7 +69,7 @@ cdef inline void copy_run(
 ) noexcept nogil:
     cdef size_t i
     for i in range(count):
-        memcpy(out + places[i] * words, entries + i * words, 8 * words)
+        copy_words(out + places[i] * words, entries + i * words, words)
 
 
 cdef inline uint64_t* entries_of(const Run* run, size_t offset, size_t words) noexcept nogil:
@@ -272,11 +272,10 @@ cdef void flatten_range(void* context, int64_t task) noexcept nogil:
     cdef int64_t i, stop = share(job.n_groups, task + 1, job.n_tasks)
     for i in range(share(job.n_groups, task, job.n_tasks), stop):
         prefetch(job.states[min(i + 16, stop - 1)].words)
-        if job.states[i].count:
-            memcpy(
-                job.words + job.offsets[i] * job.width, job.states[i].words,
-                8 * job.width * job.states[i].count,
-            )
+        copy_words(
+            job.words + job.offsets[i] * job.width, job.states[i].words,
+            job.width * job.states[i].count,
+        )
 
 
 def flatten(cnp.ndarray states, size_t width, int threads):

@@ -106,6 +106,20 @@ cdef inline uint64_t any_bits(const uint64_t* words, size_t n) noexcept nogil:
     return bits
 
 
+cdef inline void copy_words(uint64_t* to, const uint64_t* words, size_t n) noexcept nogil:
+    """For a few words, two pieces that overlap cost less than a call."""
+    if n == 1:
+        to[0] = words[0]
+    elif 2 <= n <= 4:
+        memcpy(to, words, 16)
+        memcpy(to + n - 2, words + n - 2, 16)
+    elif 4 < n <= 8:
+        memcpy(to, words, 32)
+        memcpy(to + n - 4, words + n - 4, 32)
+    elif n:
+        memcpy(to, words, 8 * n)
+
+
 cdef inline void* allocate(size_t size) noexcept nogil:
     cdef void* memory = malloc(size + 1)
     if memory != NULL and size >= 4 << 20:

@@ -11,7 +11,7 @@ from libc.string cimport memcpy, memset
 from hashfold._core cimport N_SHARDS, build_index, choose_shards, drop_index
 from hashfold._crew cimport run_tasks
 from hashfold._drain cimport drain_pieces
-from hashfold._native cimport BATCH, Cells, allocate, arena_clear, arena_rewind, share
+from hashfold._native cimport BATCH, Cells, allocate, arena_clear, arena_rewind, copy_words, share
 from hashfold._scatter cimport Buffer, Piece, RecordShape, Scatter, scatter_piece
 from hashfold._reader cimport LISTS
 from hashfold._store cimport (
@@ -68,9 +68,9 @@ cdef bint deal_groups(
         id, start = shard.table.count, 0
         for part in range(<size_t>shape.n_folds + 1):
             words = shape.offsets[part] - start
-            memcpy(
+            copy_words(
                 shard.table.keys + shard.capacity * start + id * words,
-                head.table.keys + head.capacity * start + (i + 1) * words, 8 * words,
+                head.table.keys + head.capacity * start + (i + 1) * words, words,
             )
             start += words
     return True

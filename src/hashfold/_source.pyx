@@ -116,6 +116,27 @@ cdef class Source:
         copy.reader.format, copy.reader.width = NOTHING, 0
         return copy
 
+    def without_flags(self):
+        """A source of numbers that is not nullable if no row is missing. It reads them to see."""
+        cdef uint64_t[BATCH] words
+        cdef uint8_t[BATCH] flags
+        cdef int64_t start = 0
+        cdef Cells cells
+        cells.missing = NULL
+        if not (self.reader.nullable and self.reader.width == 1):
+            return self
+        with nogil:
+            while start < self.length and cells.missing == NULL:
+                read_cells(
+                    &self.reader, start, min(self.length - start, BATCH), words, flags, NULL, &cells
+                )
+                start += BATCH
+        if cells.missing != NULL:
+            return self
+        cdef Source copy = self.with_blank(NO_BLANK)
+        copy.reader.nullable = False
+        return copy
+
     def recoded(self, list recodings):
         """Integers looked up in one int64 array for each chunk. A negative result is missing."""
         cdef Source copy = self.with_blank(BLANK_NEGATIVE)

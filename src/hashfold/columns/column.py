@@ -138,9 +138,8 @@ class Column:
         if missing is None:
             return data
         if data.dtype.kind in "fMm":
-            data = np.where(
-                missing, np.array("nat" if type.kind in "Mm" else "nan", data.dtype), data
-            )
+            data = np.require(data, requirements="W")  # no column reads what its mask hides
+            data[np.flatnonzero(missing)] = "nat" if type.kind in "Mm" else "nan"
         elif hasattr(data.dtype, "na_object"):
             data[missing] = data.dtype.na_object
         return np.ma.MaskedArray(data, missing)

@@ -123,7 +123,8 @@ def listed(columns: list[AnyColumn]) -> list[Input]:
     column = columns[0]
     inner = column.elements if isinstance(column, Lists) else scalars(column)
     if inner.type.kind != "O" and inner.source().nullable:
-        inner = inner.retyped(inner.type._replace(keeps_missing=True))
+        source = inner.source().without_flags()  # a flag would double the size of each element
+        inner = Column(inner.type._replace(keeps_missing=source.nullable), source)
     return [Lists(column.offsets, inner, column.missing) if isinstance(column, Lists) else inner]
 
 
