@@ -102,6 +102,10 @@ SOURCES = {
         STAMPS,
         lambda vs: pandas_of("M8[ms]")(vs).dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"),
     ),
+    "pandas period": (
+        list(pd.period_range("1969-11", "1970-02", freq="M")),
+        pandas_of("period[M]"),
+    ),
     "pandas category": (TEXT, pandas_of("category")),
     "pandas Categorical": (INTS, lambda values: pd.Categorical(values, [55, *INTS])),
     "pandas Index": (TEXT, pd.Index),
@@ -117,7 +121,10 @@ SOURCES = {
     "arrow duration": (SPANS, arrow_times(pa.duration("ms"), "m8[ms]")),
     "arrow date32": (DAYS, arrow_of("date32")),
     "arrow time": ([datetime.time(1, 2, 3), datetime.time(23)], arrow_of(pa.time64("us"))),
+    "arrow time32": ([datetime.time(1, 2, 3), datetime.time()], arrow_of(pa.time32("s"))),
+    "arrow time in ns": ([datetime.time(1, 2, 3, 4), datetime.time()], arrow_of(pa.time64("ns"))),
     "arrow decimal": (DECIMALS, arrow_of(pa.decimal128(30, 2))),
+    "arrow decimal256": (DECIMALS, arrow_of(pa.decimal256(50, 2))),
     "arrow dictionary": (TEXT, lambda values: pa.array(values, pa.string()).dictionary_encode()),
     "arrow int dictionary": (INTS, lambda values: pa.array(values, pa.int32()).dictionary_encode()),
     "only __arrow_c_array__": (INTS, only("__arrow_c_array__")),
@@ -151,6 +158,8 @@ def assert_reads_as(data, values):
     thirds = np.arange(len(values)) % 3
     pairs = list(zip(values, thirds.tolist(), strict=True))
     oracle.assert_folded(hf.fold((data, thirds)), oracle.counts(pairs), "in a pair")
+    counts = oracle.counts(values)
+    assert hf.fold(data).lookup(data).tolist() == [counts[oracle.canonical(v)] for v in values]
     for op in ("list", "max", "count", "union"):
         expected = oracle.fold(thirds.tolist(), values, ANSWERS[op])
         oracle.assert_folded(hf.fold(thirds, data, op), expected, op)
@@ -324,3 +333,23 @@ def test_input_is_not_copied_whole(build):
     finally:
         tracemalloc.stop()
     assert peak < 4_000_000 * 8 / 2
+
+
+def test_polars_categories_that_other_columns_share(thresholds):
+    other = pl.Series([f"unused {i}" for i in range(500)], dtype=pl.Categorical)
+    first = pl.Series(["z", None, "unused 7"] * 50, dtype=pl.Categorical)
+    second = pl.Series(["unused 7", "a"] * 50, dtype=pl.Categorical(pl.Categories.random()))
+    table = hf.Table().update(first).update(second).update(first.slice(1, 1)).update(other[:0])
+    assert list(table.items()) == [("z", 50), (None, 51), ("unused 7", 100), ("a", 50)]
+    assert table.lookup(other[6:9], default=0).tolist() == [0, 100, 0]
+    codes, distinct = hf.factorize(pl.concat([first[2:3], first], rechunk=False), sort=True)
+    assert (codes[:4].tolist(), distinct.tolist()) == ([0, 1, 2, 0], ["unused 7", "z", None])
+
+
+def test_periods_go_back_to_pandas():
+    months = pd.Series(pd.to_datetime(["2024-03-05", "2023-12-31", "2024-03-31"]), name="month")
+    frame = pd.DataFrame({"month": months.dt.to_period("M"), "rain": [1, 2, 4]})
+    result = hf.fold(frame["month"], frame["rain"], sort=True).to_pandas()
+    pd.testing.assert_series_equal(result, frame.groupby("month")["rain"].sum())
+    by_day = hf.Table().update(frame["month"]).update(months.dt.to_period("D"))
+    assert len(by_day) == 5

@@ -16,16 +16,21 @@ import numpy as np
 cdef object NAN = math.nan
 cdef object NUMPY_SCALAR = np.generic
 cdef tuple CONTAINERS = (list, set, dict, collections.deque, bytearray, array.array, np.ndarray)
+cdef object type_with_no_nan = None  # the latest one met; a column seldom has two
 
 
 cpdef bint is_nan(value) except -1:
     """Whether `value` is a NaN or NaT, of a type that is known to have one."""
-    if type(value) is str or type(value) is int or value is None:
+    global type_with_no_nan
+    if type(value) is str or type(value) is int or value is None or type(value) is type_with_no_nan:
         return False
     if isinstance(value, (float, complex)) or isinstance(value, NUMPY_SCALAR):
         return value != value
     decimal = sys.modules.get("decimal")
-    return decimal is not None and isinstance(value, decimal.Decimal) and value.is_nan()
+    if decimal is not None and isinstance(value, decimal.Decimal):
+        return value.is_nan()
+    type_with_no_nan = type(value)
+    return False
 
 
 cpdef canonical(key):

@@ -12,7 +12,7 @@ from hashfold._store import MAX_GROUPS
 from hashfold.columns.column import take_rows
 from hashfold.columns.keys import read_keys
 from hashfold.columns.order import sort_order
-from hashfold.engine.batch import coded, decoded, fold_batch, fold_sized, number_keys
+from hashfold.engine.batch import fold_batch, fold_sized, number_keys
 from hashfold.engine.rows import plain_plan, read_rows
 from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
 from hashfold.engine.tuning import at_most, threads_for
@@ -76,9 +76,7 @@ def factorize(
     """
     threads = check_threads(threads)
     form, given = read_keys(keys, at_most(threads))
-    columns, dictionaries = zip(*(coded(column, threads) for column in given), strict=True)
-    codes, distinct = number_keys(form, list(columns), threads)
-    distinct = [decoded(*pair, threads) for pair in zip(distinct, dictionaries, strict=True)]
+    codes, distinct = number_keys(form, given, threads)
     if sort:
         order = sort_order(distinct)
         distinct, places = [column.take(order) for column in distinct], np.empty_like(order)

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from hashfold.columns.cast import try_cast
-from hashfold.columns.column import Array, Column, Flags, concatenate, objects
-from hashfold.columns.keys import read_keys
-from hashfold.columns.nested import Dictionary, Lists, Matrix, join_offsets, scalars
+from hashfold.columns.column import Array, Column, Flags, concatenate, objects, take_rows
+from hashfold.columns.keys import KeyForm, read_keys
+from hashfold.columns.nested import Lists, Matrix, join_offsets, scalars
 from hashfold.columns.python import read_objects, tidy, unwrapped
 from hashfold.columns.types import FLOAT, OBJECT, STRING
+from hashfold.engine.batch import is_worth_coding, number_keys
 from hashfold.engine.finish import Result
 from hashfold.engine.groups import Groups
 from hashfold.engine.tuning import at_most, threads_for
@@ -19,14 +20,17 @@ from hashfold.engine.tuning import at_most, threads_for
 
 def find_rows(groups: Groups, keys: Any) -> Array:
     """The group number of each of the user's keys, or -1."""
+    form, columns = read_keys(keys, at_most(groups.threads))
+    # A rule may tell apart other keys that are equal.
+    if (all if groups.plan.settings.key else any)(map(is_worth_coding, columns)):
+        numbers, distinct = number_keys(form, columns, groups.threads)
+        threads = threads_for(len(numbers), groups.threads)
+        return take_rows(_find_columns(groups, form, distinct), numbers, threads)
+    return _find_columns(groups, form, list(map(scalars, columns)))
+
+
+def _find_columns(groups: Groups, given_form: KeyForm, plain: list[Column]) -> Array:
     form = groups.plan.schema.key_form
-    given_form, columns = read_keys(keys, at_most(groups.threads))
-    first = columns[0]
-    if len(columns) == 1 == len(form.names) and isinstance(first, Dictionary) and len(first):
-        rows = first.recoded(np.arange(len(first.values))).load()
-        found = np.append(groups.find([first.values]), groups.find([objects([None])]))
-        return found[rows.data if rows.missing is None else np.where(rows.missing, -1, rows.data)]
-    plain = list(map(scalars, columns))
     if given_form.kind == "column" != form.kind and plain[0].type.kind == "O":
         tuples = plain[0].to_python()
         if all(isinstance(key, tuple) and len(key) == len(form.names) for key in tuples):

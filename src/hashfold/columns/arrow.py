@@ -14,6 +14,7 @@ from hashfold.columns.column import Array, Column, Flags, concatenate, object_ar
 from hashfold.columns.nested import (
     AnyColumn,
     Dictionary,
+    Encoded,
     Lists,
     Matrix,
     Structs,
@@ -96,18 +97,39 @@ def read_arrow(column: ArrowColumn) -> AnyColumn:
         return Column(BYTES, _fixed_width(chunks, Format.FIXED_BYTES, int(format[2:])))
     if format == "+s":
         return _read_structs(column)
-    if format == "ttn":
-        nanoseconds = Column(INT, _fixed_width(chunks, Format.SIGNED, 8)).to_numpy()
-        if (nanoseconds % 1000).any():
-            raise ValueError("times of day with nanoseconds are not supported: cast them to int64")
+    if format.startswith("tt"):
+        return _read_encoded(column, 4 if format[2] in "sm" else 8)
+    if format.startswith("d:"):
+        return _read_encoded(column, int([*format.split(","), "128"][2]) // 8)
     if format in ("+l", "+L", "+m") or format.startswith("+w:"):
         return _read_lists(column)
     if format == "n":
         return vacant(INT, sum(map(len, chunks)))
+    return _read_objects(column)
+
+
+def _read_objects(column: ArrowColumn) -> Column:
     try:
-        return objects([item for chunk in chunks for item in na.Array(chunk).iter_py()])
+        return objects([item for chunk in column.chunks for item in na.Array(chunk).iter_py()])
     except (KeyError, NotImplementedError) as error:
-        raise TypeError(f"Arrow's type {format!r} is not supported") from error
+        raise TypeError(f"Arrow's type {column.schema.format!r} is not supported") from error
+
+
+def _read_encoded(column: ArrowColumn, itemsize: int) -> Encoded:
+    """Decimals and times of day, whose bytes are their codes."""
+    schema, chunks = column
+    kind, format = ("i", Format.SIGNED) if itemsize <= 8 else ("S", Format.FIXED_BYTES)
+
+    def decode(codes: Column) -> Column:
+        data = codes.to_numpy()
+        if schema.format == "ttn" and (data % 1000).any():
+            raise ValueError("times of day with nanoseconds are not supported: cast them to int64")
+        buffers = [_validity_for(codes.missing), np.ascontiguousarray(data).view(np.uint8)]
+        chunk = na.c_array_from_buffers(schema, len(codes), buffers)
+        return _read_objects(ArrowColumn(schema, [chunk]))
+
+    codes = Column(type_of(np.dtype(f"{kind}{itemsize}")), _fixed_width(chunks, format, itemsize))
+    return Encoded(codes, OBJECT, decode)
 
 
 def _read_numbers(chunks: list[Any], format: str) -> Column:
@@ -219,6 +241,10 @@ def _bitmap(flags: Flags) -> Array:
     return np.packbits(flags, bitorder="little")
 
 
+def _validity_for(missing: Flags | None) -> Array | None:
+    return None if missing is None else _bitmap(~missing)
+
+
 def export_column(column: Column | Lists | Matrix) -> Any:
     n = len(column)
     if isinstance(column, Lists):
@@ -253,8 +279,7 @@ def export_column(column: Column | Lists | Matrix) -> Any:
     else:
         schema = getattr(na, type.dtype.name)()
         buffers = [data.astype(type.dtype, copy=False).view(np.uint8)]
-    validity = None if missing is None else _bitmap(~missing)
-    return na.c_array_from_buffers(schema, n, [validity, *buffers])
+    return na.c_array_from_buffers(schema, n, [_validity_for(missing), *buffers])
 
 
 def _time_schema(given: ColumnType, usual: ColumnType, ticks: Array) -> tuple[Any, Array]:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashfold.columns.column import Column, objects
-from hashfold.columns.nested import Dictionary, Lists, Matrix, Structs, frozen, stack
+from hashfold.columns.nested import Dictionary, Encoded, Lists, Matrix, Structs, frozen, stack
 from hashfold.columns.python import ThreadsFor
 from hashfold.columns.read import name_of, named_columns, read_column
 
 MAX_COLUMNS = 4096
 
-KeyColumn = Column | Dictionary
+KeyColumn = Column | Dictionary | Encoded
 
 
 class KeyForm(NamedTuple):

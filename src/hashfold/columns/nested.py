@@ -1,8 +1,8 @@
-"""Columns that are made of other columns: lists, matrices and dictionaries."""
+"""Columns that are made of other columns: lists, matrices, dictionaries and codes."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -124,6 +124,10 @@ class Dictionary:
     def __len__(self) -> int:
         return len(self.codes)
 
+    @property
+    def type(self) -> ColumnType:
+        return self.values.type
+
     def recoded(self, numbers: Array) -> Column:
         """For each row, the number given for its value; missing where that is negative."""
         recodings = [np.append(numbers[span], -1) for span in self.spans]
@@ -140,6 +144,22 @@ class Dictionary:
         return ranks.retyped(ColumnType("c", INT.dtype, categories=type.categories, label=type))
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """Items that are slow to make, behind codes that are equal just when the items are."""
+
+    codes: Column
+    type: ColumnType
+    decode: Callable[[Column], Column]
+    """The items for any of the codes, which must be loaded."""
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def decoded(self) -> Column:
+        return self.decode(self.codes.load())
+
+
 def category_ranks(column: Column) -> Array:
     assert column.type.categories is not None
     ranks = {category: rank for rank, category in enumerate(column.type.categories)}
@@ -148,8 +168,9 @@ def category_ranks(column: Column) -> Array:
 
 def ordered(values: Column) -> Column:
     """`values`, as a type whose order is theirs."""
-    categories = tuple(item for item in dict.fromkeys(values.to_python()) if item is not None)
-    return values.retyped(values.type._replace(categories=categories))
+    categories = dict.fromkeys(values.to_python())
+    categories.pop(None, None)
+    return values.retyped(values.type._replace(categories=tuple(categories)))
 
 
 class Structs(Column):
@@ -165,11 +186,11 @@ def frozen(item: Any) -> Any:
     return tuple(map(frozen, item)) if isinstance(item, list) else item
 
 
-AnyColumn = Column | Lists | Matrix | Dictionary
+AnyColumn = Column | Lists | Matrix | Dictionary | Encoded
 
 
 def scalars(column: AnyColumn) -> Column:
     """Any column as plain items: a dictionary's values, or a Python list for each row."""
     if isinstance(column, Column):
         return column
-    return column.decoded() if isinstance(column, Dictionary) else objects(column.to_python())
+    return objects(column.to_python()) if isinstance(column, Lists | Matrix) else column.decoded()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,10 @@ import pandas as pd
 
 from hashfold._reader import Blank
 from hashfold.columns.cast import with_usual_unit
-from hashfold.columns.column import Column, object_array
-from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, ordered, scalars
+from hashfold.columns.column import Column, object_array, objects
+from hashfold.columns.nested import AnyColumn, Dictionary, Encoded, Lists, Matrix, ordered, scalars
 from hashfold.columns.python import ThreadsFor, packed, read_objects
-from hashfold.columns.types import STR, type_of
+from hashfold.columns.types import INT, OBJECT, STR, type_of
 
 _MASKED: dict[str, Any] = {
     "b": pd.arrays.BooleanArray,
@@ -41,6 +42,9 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn], threads_for: Thread
         times = array.asi8.view(f"M8[{dtype.unit}]")
         zoned = type_of(times.dtype)._replace(zone=_zone_name(dtype.tz))
         return Column(zoned, times, blank=Blank.BLANK_NAT)
+    if isinstance(dtype, pd.PeriodDtype):
+        ordinals = Column(INT, array.asi8, blank=Blank.BLANK_NAT)
+        return Encoded(ordinals, OBJECT, partial(_periods, dtype))
     if type(array) in _MASKED.values():  # no public call gives these without a copy
         return Column(type_of(array._data.dtype), array._data, array._mask)
     if isinstance(array, pd.arrays.ArrowExtensionArray):
@@ -51,6 +55,11 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn], threads_for: Thread
     if column is None or column.type.kind == "f":
         column = read_objects(np.where(pd.isna(items), np.array(None), items), boxed=True)
     return column.retyped(STR) if column.type.kind == "T" else column
+
+
+def _periods(dtype: pd.PeriodDtype, ordinals: Column) -> Column:
+    periods = pd.arrays.PeriodArray(np.ma.filled(ordinals.to_numpy(), pd.NaT.value), dtype=dtype)
+    return objects([None if period is pd.NaT else period for period in periods])
 
 
 def _zone_name(zone: datetime.tzinfo) -> str:

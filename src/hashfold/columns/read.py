@@ -69,8 +69,10 @@ def read_column(data: Any, argument: str, threads_for: ThreadsFor = one_thread) 
         from hashfold.columns.pandas import read_pandas
 
         return read_pandas(data, lambda inner: read_column(inner, argument), threads_for)
-    if family == "polars column" and str(data.dtype) in ("Object", "Int128", "UInt128"):
-        return read_objects(data.to_list())  # their Arrow export is private to Polars
+    if family == "polars column":
+        from hashfold.columns.polars import read_polars
+
+        return read_polars(data)
     if family not in ("", "lazy frame"):
         from hashfold.columns import arrow
 

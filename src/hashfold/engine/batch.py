@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from hashfold.columns.column import Array, Column
 from hashfold.columns.keys import ONE_COLUMN, KeyColumn, KeyForm
-from hashfold.columns.nested import Dictionary, scalars
+from hashfold.columns.nested import Dictionary, Encoded, scalars
 from hashfold.columns.types import INT
 from hashfold.engine.driver import OutOfRange
 from hashfold.engine.groups import Groups
@@ -34,61 +35,66 @@ def index_keys(
 
 
 def number_keys(
-    form: KeyForm, keys: list[Column], threads: int | None
+    form: KeyForm, keys: Sequence[KeyColumn], threads: int | None
 ) -> tuple[Array, list[Column]]:
     """Each row's group number, and the distinct keys."""
-    groups = _empty_index(form, keys, threads, None)
-    sources = groups.encode(keys)
+    encoded = [_encoded(column, threads) for column in keys]
+    codes = [column.codes for column in encoded]
+    groups = _empty_index(form, codes, threads, None)
+    sources = groups.encode(codes)
     groups.update(sources, [])
     assert groups.driver is not None
-    return groups.driver.find(sources), groups.export().keys
+    return groups.driver.find(sources), _decoded(encoded, groups.export().keys)
 
 
 def is_worth_coding(column: KeyColumn) -> bool:
-    """Whether to group by a dictionary's codes, rather than by the value of each row."""
-    return isinstance(column, Dictionary) and len(column) >= max(
-        len(column.values), TUNING.small_rows
-    )
+    """Whether to group by a column's codes, rather than by the value of each row."""
+    if isinstance(column, Dictionary):
+        return len(column) >= max(len(column.values), TUNING.small_rows)
+    return isinstance(column, Encoded)
 
 
-def coded(column: KeyColumn, threads: int | None) -> tuple[Column, Column | None]:
-    """A column to group by and, if it holds codes, the distinct values that they stand for."""
+def _encoded(column: KeyColumn, threads: int | None) -> Encoded:
+    """Any column as what to group it by, and the way back from that."""
+    if isinstance(column, Encoded):
+        return column
     if not is_worth_coding(column):
-        return scalars(column), None
+        return Encoded(scalars(column), column.type, lambda keys: keys)
     assert isinstance(column, Dictionary)
-    values = column.values.load()
-    if column.distinct or (
-        values.missing is None
-        and all(span == column.spans[0] for span in column.spans)
-        and len(index_keys(ONE_COLUMN, [values], threads)) == len(values)
+    codes, values = column.codes, column.values.load()
+    if not column.distinct and (
+        values.missing is not None
+        or any(span != column.spans[0] for span in column.spans)
+        or len(index_keys(ONE_COLUMN, [values], threads)) < len(values)
     ):
-        return column.codes, values
-    numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
-    if values.missing is not None:
-        numbers[values.missing] = -1
-    return column.recoded(numbers), distinct
+        numbers, (distinct,) = number_keys(ONE_COLUMN, [values], threads)
+        if values.missing is not None:
+            numbers[values.missing] = -1
+        codes, values = column.recoded(numbers), distinct
+
+    def decode(codes: Column) -> Column:
+        rows = codes.data.astype(np.int64, copy=False)
+        if codes.missing is not None:
+            rows = np.where(codes.missing, -1, rows)
+        return values.take(rows, codes.missing, threads_for(len(rows), threads))
+
+    return Encoded(codes, column.type, decode)
 
 
-def decoded(codes: Column, values: Column | None, threads: int | None) -> Column:
-    if values is None:
-        return codes
-    rows: Array = codes.data.astype(np.int64, copy=False)
-    if codes.missing is not None:
-        rows = np.where(codes.missing, -1, rows)
-    return values.take(rows, codes.missing, threads_for(len(rows), threads))
+def _decoded(encoded: list[Encoded], codes: list[Column]) -> list[Column]:
+    return [column.decode(part) for column, part in zip(encoded, codes, strict=True)]
 
 
 def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
     schema = rows.schema
-    if Dictionary not in map(type, rows.keys):
+    if all([isinstance(column, Column) for column in rows.keys]):
         groups = Groups(plan_for(settings, schema), threads)
         groups.update(groups.encode(rows.keys), rows.inputs)  # type: ignore[arg-type]
         return groups.export()
-    keys, dictionaries = zip(*(coded(column, threads) for column in rows.keys), strict=True)
-    of_codes = schema._replace(key_types=tuple(column.type for column in keys))
-    partial = fold_batch(settings, Rows(of_codes, list(keys), rows.inputs), threads)
-    pairs = zip(partial.keys, dictionaries, strict=True)
-    return replace(partial, schema=schema, keys=[decoded(*pair, threads) for pair in pairs])
+    encoded = [_encoded(column, threads) for column in rows.keys]
+    of_codes = schema._replace(key_types=tuple(column.codes.type for column in encoded))
+    partial = fold_batch(settings, Rows(of_codes, [c.codes for c in encoded], rows.inputs), threads)
+    return replace(partial, schema=schema, keys=_decoded(encoded, partial.keys))
 
 
 def fold_sized(settings: Settings, rows: Rows, threads: int | None, size: int) -> Partial:

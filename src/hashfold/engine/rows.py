@@ -10,7 +10,7 @@ import numpy as np
 
 from hashfold.columns.column import Column, objects
 from hashfold.columns.keys import KeyColumn, read_keys
-from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix
+from hashfold.columns.nested import AnyColumn, Encoded, Lists, Matrix
 from hashfold.columns.python import read_objects
 from hashfold.columns.read import name_of, named_columns, read_column
 from hashfold.columns.types import type_of
@@ -49,6 +49,8 @@ class _Values:
             column = _constant(data, self.n_rows)
         else:
             column = read_column(data, argument)
+        if isinstance(column, Encoded):
+            column = column.decoded()
         if len(column) != self.n_rows:
             raise ValueError(
                 f"keys and {argument} differ in length: {self.n_rows} and {len(column)}"
@@ -188,6 +190,6 @@ def _read_rows(settings: Settings, keys: Any, values: Any, threads: int | None) 
             slots.append(Slot(request, op.types_of(inputs[-1])))
     if len(slots) > MAX_SLOTS:
         raise ValueError(f"values must have at most {MAX_SLOTS} columns, not {len(slots)}")
-    key_types = tuple([(c.values if isinstance(c, Dictionary) else c).type for c in key_columns])
+    key_types = tuple([column.type for column in key_columns])
     schema = Schema(key_form, key_types, tuple(outputs), as_dict, tuple(slots))
     return Rows(schema, key_columns, inputs)

@@ -30,6 +30,7 @@ def without_nan(column: AnyColumn) -> AnyColumn:
         return Lists(column.offsets, elements, column.missing, size=column.size)
     if isinstance(column, Dictionary):
         return Dictionary(column.codes, scalars(without_nan(column.values)), column.spans)
+    column = scalars(column)
     if column.type.kind == "O":
         return objects([None if is_nan(item) else item for item in column.to_python()], column.type)
     if column.type.kind not in "fMm":
