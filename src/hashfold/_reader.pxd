@@ -65,6 +65,10 @@ cdef struct Reader:
     PyArray_StringDTypeObject* string_dtype
     Chunk* chunks
     Py_ssize_t n_chunks
+    # A dictionary column has no chunks: `codes` reads each row's place among the `entries`.
+    const Reader* codes
+    const uint64_t* entries
+    size_t last_entry
 
 cdef void read_cells(
     const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags, Arena* arena,

@@ -16,6 +16,7 @@ from hashfold._native cimport (
     as_float,
     as_word,
     cells_at,
+    copy_words,
     keep_text,
     make_short_texts,
     make_text,
@@ -433,16 +434,25 @@ cdef inline bint holds_cells(const Reader* reader, const Chunk* chunk) noexcept 
     )
 
 
-cdef void read_cells(
+cdef void read_entries(
+    const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags
+) noexcept nogil:
+    cdef const uint64_t* entries = reader.entries
+    cdef size_t i, width = reader.width, last = reader.last_entry
+    cdef uint64_t[BATCH] buffer
+    cdef Cells codes
+    read_cells(reader.codes, start, n, buffer, flags, NULL, &codes)
+    for i in range(<size_t>n):
+        copy_words(words + i * width, entries + min(codes.values[i], last) * width, width)
+
+
+cdef void read_chunks(
     const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags, Arena* arena,
     Cells* cells,
 ) noexcept nogil:
-    """Point `cells` at up to BATCH rows: where they lie if possible, else at copies in `words`."""
     cdef const Chunk* chunk = chunk_at(reader, start)
-    cdef int i, step, done = 0
+    cdef int step, done = 0
     cdef int64_t row
-    cdef uint64_t tags = 0
-    cells[0] = cells_at(words, reader.width, False)
     if reader.format != NOTHING and reader.format != COUNTER:
         cells.upcoming = <size_t>chunk.data + <size_t>(start + n - chunk.start) * chunk.stride
         cells.upcoming_row_bytes = chunk.stride
@@ -461,6 +471,20 @@ cdef void read_cells(
                 prefetch_rows(chunk, row, step)
         done += step
         chunk += 1
+
+
+cdef void read_cells(
+    const Reader* reader, int64_t start, int n, uint64_t* words, uint8_t* flags, Arena* arena,
+    Cells* cells,
+) noexcept nogil:
+    """Point `cells` at up to BATCH rows: where they lie if possible, else at copies in `words`."""
+    cdef uint64_t tags = 0
+    cdef int i
+    cells[0] = cells_at(words, reader.width, False)
+    if reader.codes == NULL:
+        read_chunks(reader, start, n, words, flags, arena, cells)
+    else:
+        read_entries(reader, start, n, words, flags)
     if reader.format == TEXT_CELLS:
         for i in range(n):
             tags |= cells.values[2 * i + 1]

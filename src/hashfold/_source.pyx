@@ -82,8 +82,11 @@ cdef class Source:
         cdef const Chunk* chunk
         for i in range(self.reader.n_chunks):
             chunk = self.reader.chunks + <Py_ssize_t>i
-            copy.add_chunk(chunk.stop - chunk.start, self)[0] = chunk[0]
+            copy.add_chunk(chunk.stop - chunk.start, None)[0] = chunk[0]
             copy.reader.chunks[i].in_use = False
+        copy.owners.append(self)
+        copy.length, copy.reader.codes = self.length, self.reader.codes
+        copy.reader.entries, copy.reader.last_entry = self.reader.entries, self.reader.last_entry
         copy.reader.swapped = self.reader.swapped
         copy.reader.nullable = self.reader.nullable
         copy.reader.string_dtype = self.reader.string_dtype
@@ -117,13 +120,13 @@ cdef class Source:
         return copy
 
     def without_flags(self):
-        """A source of numbers that is not nullable if no row is missing. It reads them to see."""
-        cdef uint64_t[BATCH] words
+        """A source that is not nullable if no row is missing, where that is quick to read."""
+        cdef uint64_t[2 * BATCH] words
         cdef uint8_t[BATCH] flags
         cdef int64_t start = 0
         cdef Cells cells
         cells.missing = NULL
-        if not (self.reader.nullable and self.reader.width == 1):
+        if not (self.reader.nullable and (self.reader.width == 1 or self.reader.codes != NULL)):
             return self
         with nogil:
             while start < self.length and cells.missing == NULL:
@@ -146,6 +149,15 @@ cdef class Source:
             copy.reader.chunks[i].recoding = &recoding[0]
             copy.reader.chunks[i].n_codes = len(recoding)
         return copy
+
+    def looked_up(self, const uint64_t[:, ::1] entries, bint is_text, owner):
+        """The cells that these recoded integers stand for. There must be an entry."""
+        cdef Source source = Source(TEXT_CELLS if is_text else WORDS, 8 * entries.shape[1])
+        source.owners += [self, entries, owner]
+        source.length, source.reader.codes = self.length, &self.reader
+        source.reader.entries, source.reader.last_entry = &entries[0, 0], len(entries) - 1
+        source.reader.nullable = True
+        return source
 
     def load(self):
         """Copy out `(cells, missing or None, owner of the cells' text)`."""

@@ -12,7 +12,8 @@ from hashfold._store import MAX_GROUPS
 from hashfold.columns.column import take_rows
 from hashfold.columns.keys import read_keys
 from hashfold.columns.order import sort_order
-from hashfold.engine.batch import fold_batch, fold_sized, number_keys
+from hashfold.engine.batch import fold_batch, fold_sized
+from hashfold.engine.numbering import number_keys
 from hashfold.engine.rows import plain_plan, read_rows
 from hashfold.engine.settings import Settings, check_count, check_threads, settings_for
 from hashfold.engine.tuning import at_most, threads_for

@@ -12,9 +12,9 @@ from hashfold.columns.keys import KeyForm, read_keys
 from hashfold.columns.nested import Lists, Matrix, join_offsets, scalars
 from hashfold.columns.python import read_objects, tidy, unwrapped
 from hashfold.columns.types import FLOAT, OBJECT, STRING
-from hashfold.engine.batch import is_worth_coding, number_keys
 from hashfold.engine.finish import Result
 from hashfold.engine.groups import Groups
+from hashfold.engine.numbering import is_worth_coding, number_keys
 from hashfold.engine.tuning import at_most, threads_for
 
 

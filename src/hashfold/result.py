@@ -11,9 +11,9 @@ from hashfold import display
 from hashfold.columns.column import Array, Column
 from hashfold.columns.keys import KeyForm
 from hashfold.columns.order import largest_rows, sort_order
-from hashfold.engine.batch import index_keys
 from hashfold.engine.finish import Result, finish
 from hashfold.engine.groups import Groups
+from hashfold.engine.numbering import index_keys
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import check_count
 from hashfold.engine.tuning import threads_for

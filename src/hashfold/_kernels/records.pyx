@@ -20,7 +20,7 @@ from hashfold._kernels.kernel cimport (
     make_kernel,
     rank_of,
 )
-from hashfold._kernels.sets cimport FEW, copy_record, drop_repeats, intern_text, resize
+from hashfold._kernels.sets cimport FEW, copy_record, drop_repeats, intern_texts, resize
 from hashfold._native cimport (
     BATCH,
     Cells,
@@ -164,7 +164,8 @@ cdef void crown(
 
 
 cdef inline void append(
-    Rule* rule, const Options* options, Records* state, const uint64_t* record, Heap* heap
+    Rule* rule, const Options* options, Records* state, const uint64_t* record, Heap* heap,
+    bint is_interned,
 ) noexcept nogil:
     cdef size_t width = options.record_words
     cdef uint64_t* stored
@@ -181,11 +182,11 @@ cdef inline void append(
     if Rule is Set or Rule is Tally:
         if options.kind_a == b"f":
             stored[0] = canonical_float(stored[0])
-    if options.kind_a == b"T" and is_long(stored):
-        intern_text(stored, heap)
+    if options.kind_a == b"T" and not is_interned and is_long(stored):
+        intern_texts(stored, 1, heap)
     if Rule is Top:
         if options.kind_b == b"T" and is_long(stored + width - 2):
-            intern_text(stored + width - 2, heap)
+            intern_texts(stored + width - 2, 1, heap)
         if state.count == options.k:
             heap.arena.failed |= not drop_losers(options, state)
 
@@ -194,9 +195,13 @@ cdef inline void add(
     Rule* rule, const Options* options, Records* state, const uint64_t* record, Heap* heap
 ) noexcept nogil:
     if Rule is not Champion:
-        append(rule, options, state, record, heap)
+        append(rule, options, state, record, heap, False)
     elif not state.count or options.k < 0 or not options.k and beats(options, record, state.words):
         crown(options, state, record, heap)
+
+
+cdef inline void prefetch_end(const Records* state, size_t width) noexcept nogil:
+    prefetch_at(state.words, state.count * width)
 
 
 cdef inline void append_words(
@@ -219,8 +224,7 @@ cdef inline void append_words(
         values, stride = canonical, 1
     while i < n:
         if is_far and i + AHEAD < n:
-            state = states + ids[i + AHEAD]
-            prefetch_at(state.words, state.count * width)
+            prefetch_end(states + ids[i + AHEAD], width)
         id = ids[i]
         state = states + id
         if id == 0 or state.count == state.capacity and not make_room(rule, options, state, heap):
@@ -240,49 +244,79 @@ cdef inline void append_words(
         state.count = count
 
 
-cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* heap) noexcept nogil:
-    cdef Options options = shared[0]
+cdef void append_texts(
+    Rule* rule, const Options* options, Records* states, const Rows* rows, Heap* heap
+) noexcept nogil:
+    """Every text will be kept, so the long ones are interned together."""
+    cdef const uint32_t* ids = rows.ids
+    cdef Cells a = rows.a
+    cdef uint64_t[2 * BATCH] long_texts
+    cdef uint64_t[4] record
+    cdef const uint64_t* cell
+    cdef size_t i, n = rows.n, n_long = 0
+    cdef bint is_far = heap.arena.held > NEAR_BYTES
+    for i in range(n):
+        memcpy(long_texts + 2 * n_long, a.values + i * a.stride, 16)
+        n_long += is_long(a.values + i * a.stride) & (ids[i] != 0)
+    if n_long:
+        intern_texts(long_texts, n_long, heap)
+    n_long = 0
+    for i in range(n):
+        if is_far and i + AHEAD < n:
+            prefetch_end(states + ids[i + AHEAD], options.record_words)
+        if ids[i] == 0:
+            continue
+        cell = a.values + i * a.stride
+        if is_long(cell):
+            cell = long_texts + 2 * n_long
+            n_long += 1
+        memcpy(record, cell, 16)
+        record[2] = Rule is Tally or a.missing != NULL and a.missing[i * a.missing_stride]
+        append(rule, options, states + ids[i], record, heap, True)
+
+
+cdef inline void add_contenders(
+    Rule* rule, const Options* options, Records* states, const Rows* rows, Heap* heap
+) noexcept nogil:
+    """For the folds that turn most rows away."""
     cdef Cells a = rows.a, b = rows.b
     cdef const uint32_t* ids = rows.ids
     cdef int a_words = words_of(options.kind_a)
-    cdef uint64_t[4] record
-    cdef size_t i
-    cdef Records* state
-    cdef size_t last_kept = (options.k - 1) * options.record_words
+    cdef uint64_t[4] record = [0, 0, 0, 0]
+    cdef size_t i, last_kept = (options.k - 1) * options.record_words
     cdef bint is_far = heap.arena.held > NEAR_BYTES
-    cdef size_t one = 1, two = 2  # a constant width makes the loop short
-    if Rule is List or Rule is Set or Rule is Tally:
-        if options.record_words == 1:
-            append_words(states, &options, <Records*>states, rows, heap, one)
-            return
-        if a_words == 1:
-            append_words(states, &options, <Records*>states, rows, heap, two)
-            return
-    record[0] = record[1] = record[2] = record[3] = 0
+    cdef Records* state
     for i in range(<size_t>rows.n):
         if is_far and i + AHEAD < <size_t>rows.n:
-            state = <Records*>states + ids[i + AHEAD]
-            prefetch_at(state.words, 0 if Rule is Champion else options.record_words * (
-                min(options.k - 1, <int64_t>state.count) if Rule is Top else <int64_t>state.count
+            state = states + ids[i + AHEAD]
+            prefetch_at(state.words, 0 if Rule is Champion else options.record_words * min(
+                options.k - 1, <int64_t>state.count
             ))
         if ids[i] == 0:
             continue
+        state = states + ids[i]
         if Rule is Top:
-            state = <Records*>states + ids[i]
             if state.count >= options.k and surely_loses(
-                &options, a.values[i * a.stride], state.words[last_kept]
+                options, a.values[i * a.stride], state.words[last_kept]
             ):
                 continue
         copy_record(record, a.values + i * a.stride, a_words)
-        if Rule is Tally:
-            record[a_words] = 1
-        elif Rule is List:
-            if options.keeps_missing:
-                record[a_words] = a.missing != NULL and a.missing[i * a.missing_stride]
-        elif Rule is not Set:
-            if options.kind_b != b"-":
-                copy_record(record + a_words, b.values + i * b.stride, words_of(options.kind_b))
-        add(states, &options, <Records*>states + ids[i], record, heap)
+        if options.kind_b != b"-":
+            copy_record(record + a_words, b.values + i * b.stride, words_of(options.kind_b))
+        add(rule, options, state, record, heap)
+
+
+cdef void update(const Options* shared, Rule* states, const Rows* rows, Heap* heap) noexcept nogil:
+    cdef Options options = shared[0]
+    cdef size_t one = 1, two = 2  # a constant width makes the loop short
+    if Rule is Top or Rule is Champion:
+        add_contenders(states, &options, <Records*>states, rows, heap)
+    elif options.kind_a == b"T":
+        append_texts(states, &options, <Records*>states, rows, heap)
+    elif options.record_words == 1:
+        append_words(states, &options, <Records*>states, rows, heap, one)
+    else:
+        append_words(states, &options, <Records*>states, rows, heap, two)
 
 
 cdef void merge(const Options* shared, Rule* states, const Rows* rows, Heap* heap) noexcept nogil:

@@ -7,7 +7,7 @@ cdef enum:
     FEW = 16  # records that are quicker to scan than to hash or merge
 
 cdef bint resize(Records* state, size_t capacity, size_t width, Heap* heap) noexcept nogil
-cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil
+cdef void intern_texts(uint64_t* cells, int n, Heap* heap) noexcept nogil
 cdef bint drop_repeats(const Options* options, Records* state) noexcept nogil
 
 

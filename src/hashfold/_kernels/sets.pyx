@@ -39,21 +39,24 @@ cdef bint resize(Records* state, size_t capacity, size_t width, Heap* heap) noex
     return True
 
 
-cdef void intern_text(uint64_t* cell, Heap* heap) noexcept nogil:
-    """Point a long text at the heap's one copy of it."""
+cdef void intern_texts(uint64_t* cells, int n, Heap* heap) noexcept nogil:
+    """Point up to BATCH long texts at the heap's one copy of each."""
     cdef KeyTable* texts = &heap.texts
-    cdef Cells cells = cells_at(cell, 2, True)
+    cdef Cells keys = cells_at(cells, 2, True)
     cdef Records room = Records(texts.keys, texts.count + (texts.count > 0), 0)
-    cdef uint32_t id = 0
+    cdef size_t i, most = <size_t>texts.count + n + 1
+    cdef uint32_t[BATCH] ids
     texts.shape = &text_shape
-    if texts.count + 2 > heap.text_capacity and resize(&room, 2 * texts.count + 16, 2, heap):
+    if most > heap.text_capacity and resize(&room, 2 * most + 16, 2, heap):
         texts.keys, heap.text_capacity = room.words, room.capacity
-        texts.keys[0] = texts.keys[1] = 0
-    if not heap.arena.failed and assign_ids(texts, &cells, 1, &id, &heap.arena):
-        cell[1] = texts.keys[2 * <size_t>id + 1]
-    else:
+        if texts.count == 0:
+            texts.keys[0] = texts.keys[1] = 0
+    if heap.arena.failed or not assign_ids(texts, &keys, n, ids, &heap.arena):
         heap.arena.failed = True
-        cell[0] = cell[1] = 0
+        memset(cells, 0, 16 * n)
+        return
+    for i in range(<size_t>n):
+        cells[2 * i + 1] = texts.keys[2 * <size_t>ids[i] + 1]
 
 
 cdef inline Cells elements(const Options* options, const uint64_t* records, int n) noexcept nogil:
@@ -157,7 +160,7 @@ cdef void start_common(
         state.count = later.count
         for i in range(later.count * (options.kind_a == b"T")):
             if is_long(state.words + 2 * i):
-                intern_text(state.words + 2 * i, heap)
+                intern_texts(state.words + 2 * i, 1, heap)
         members = Records(state.words + width, state.count - 1, 0)
         heap.arena.failed |= not drop_repeats(options, &members)
         state.count = members.count + 1

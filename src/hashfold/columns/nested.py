@@ -133,9 +133,18 @@ class Dictionary:
         recodings = [np.append(numbers[span], -1) for span in self.spans]
         return Column(INT, self.codes.source().recoded(recodings))
 
+    def places(self) -> Column:
+        """Each row's place among the values; missing if its value is."""
+        numbers, missing = np.arange(len(self.values)), self.values.load().missing
+        return self.recoded(numbers if missing is None else np.where(missing, -1, numbers))
+
     def decoded(self) -> Column:
-        rows = self.recoded(np.arange(len(self.values))).load()
-        return self.values.take(np.maximum(rows.data, 0), rows.missing)
+        values, rows = self.values.load(), self.places()
+        if values.type.kind == "O" or len(values) == 0:
+            rows = rows.load()
+            return values.take(np.maximum(rows.data, 0), rows.missing)
+        entries, is_text = np.ascontiguousarray(values.words()), values.type.kind in "TS"
+        return Column(values.type, rows.source().looked_up(entries, is_text, values))
 
     def ranked(self) -> Column:
         """Each row's place in the order of the categories."""

@@ -14,6 +14,7 @@ from hashfold.columns.nested import AnyColumn, Encoded, Lists, Matrix
 from hashfold.columns.python import read_objects
 from hashfold.columns.read import name_of, named_columns, read_column
 from hashfold.columns.types import type_of
+from hashfold.engine.numbering import as_dictionary
 from hashfold.engine.plan import Output, Plan, Schema, Slot, plan_for
 from hashfold.engine.settings import Request, Settings
 from hashfold.engine.tuning import at_most
@@ -35,8 +36,8 @@ class Rows(NamedTuple):
 class _Values:
     """Reads each column of `values` once, however many folds use it."""
 
-    def __init__(self, n_rows: int, skip_nan: bool) -> None:
-        self.n_rows, self.skip_nan = n_rows, skip_nan
+    def __init__(self, n_rows: int, skip_nan: bool, threads: int | None) -> None:
+        self.n_rows, self.skip_nan, self.threads = n_rows, skip_nan, threads
         self.seen: dict[int, AnyColumn] = {}
 
     def read(self, data: Any, argument: str, op: Op) -> AnyColumn:
@@ -50,7 +51,7 @@ class _Values:
         else:
             column = read_column(data, argument)
         if isinstance(column, Encoded):
-            column = column.decoded()
+            column = as_dictionary(column, self.threads)
         if len(column) != self.n_rows:
             raise ValueError(
                 f"keys and {argument} differ in length: {self.n_rows} and {len(column)}"
@@ -172,7 +173,7 @@ def _read_rows(settings: Settings, keys: Any, values: Any, threads: int | None) 
     key_form, key_columns = read_keys(keys, at_most(threads))
     n_rows = len(key_columns[0])
     as_dict, selections = _selections(settings, values)
-    reader = _Values(n_rows, settings.skip_nan)
+    reader = _Values(n_rows, settings.skip_nan, threads)
     outputs, slots, inputs = [], [], []
     for name, request, data in selections:
         op = settings.requests[request].op

@@ -8,9 +8,10 @@ from dataclasses import replace
 from hashfold._source import Source
 from hashfold.columns.column import Array
 from hashfold.columns.nested import scalars
-from hashfold.engine.batch import fold_batch, is_worth_coding
+from hashfold.engine.batch import fold_batch
 from hashfold.engine.groups import Groups
 from hashfold.engine.interrupts import held_interrupts
+from hashfold.engine.numbering import is_worth_coding
 from hashfold.engine.partial import Partial
 from hashfold.engine.plan import plan_for
 from hashfold.engine.rows import Rows

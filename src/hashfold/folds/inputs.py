@@ -42,6 +42,8 @@ def without_nan(column: AnyColumn) -> AnyColumn:
 def presence(columns: list[AnyColumn]) -> list[Input]:
     """Only whether each value is there; nothing, if all are."""
     column = columns[0]
+    if isinstance(column, Dictionary):
+        column = column.places()
     if not isinstance(column, Lists):
         column = scalars(column)
     if isinstance(column, Lists) or column.type.kind == "O":
