@@ -10,9 +10,10 @@ from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 
-from hashfold._core cimport KeyShape, KeyTable, assign_ids, build_index, drop_index, find_ids
+from hashfold._core cimport assign_ids, build_index, drop_index, find_ids
 from hashfold._native cimport Arena, Cells, cells_at, prefetch
 from hashfold._objects cimport canonical
+from hashfold._probe cimport KeyShape, KeyTable
 
 import os
 

@@ -5,10 +5,11 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcpy, memset
 
-from hashfold._core cimport N_SHARDS, KeyTable, build_index, choose_shards, find_ids, grow_index
+from hashfold._core cimport N_SHARDS, build_index, choose_shards, find_ids, grow_index
 from hashfold._crew cimport run_tasks, tasks_for
 from hashfold._keys cimport encode_keys
 from hashfold._native cimport BATCH, Cells, allocate, arena_rewind, cells_at, prefetch_at, share
+from hashfold._probe cimport KeyTable
 from hashfold._store cimport (
     Feed,
     Inputs,

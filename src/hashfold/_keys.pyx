@@ -12,6 +12,7 @@ from hashfold._native cimport (
     canonical_float,
     cells_at,
     lowest_bit,
+    pack_flags,
 )
 from hashfold._reader cimport read_cells
 
@@ -148,14 +149,11 @@ cdef struct Gaps:
 
 cdef void list_gaps(uint8_t* flags, size_t n, Gaps* gaps) noexcept nogil:
     """`flags` must have room for a whole batch."""
-    cdef size_t start, part, count = 0
-    cdef uint64_t bits, eight
+    cdef size_t start, count = 0
+    cdef uint64_t bits
     memset(flags + n, 0, -n % 64)
     for start in range(0, n, 64):
-        bits = 0
-        for part in range(8):
-            memcpy(&eight, flags + start + 8 * part, 8)
-            bits |= eight * 0x0102040810204080ULL >> 56 << 8 * part
+        bits = pack_flags(flags + start)
         while bits:
             gaps.rows[count] = start + lowest_bit(bits)
             count += 1

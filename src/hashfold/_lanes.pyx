@@ -1,18 +1,18 @@
 """The path for tables that fit the cache: each lane folds a slice of rows into its own table.
 
-Lane 0 is the store's. The others are merged into it in order, as a tree: first their keys, which
-fixes first-seen order, then their states. If the order of values does not matter, states may wait
-through many rounds, so that a stream of small batches does not pay for a merge after each.
+Lane 0 is the store's. The others' keys are merged into it after each round. If the order of values
+does not matter, states may wait through many rounds, so that a stream of small batches does not pay
+for a merge after each.
 """
 
 from libc.stdint cimport int64_t, uint32_t
-from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memset
+from libc.stdlib cimport calloc, free
 
-from hashfold._core cimport KeyTable, find_ids, grow_index, in_runs
-from hashfold._crew cimport atomic_exchange, atomic_load, run_tasks, tasks_for
+from hashfold._crew cimport atomic_exchange, atomic_load, run_tasks
 from hashfold._keys cimport can_misfit, encode_keys
-from hashfold._native cimport BATCH, Arena, Cells, arena_adopt, arena_rewind, prefetch_write, share
+from hashfold._merge cimport Lane, merge_keys, merge_states
+from hashfold._native cimport BATCH, Cells, arena_rewind, prefetch_write, share
+from hashfold._probe cimport KeyTable, in_runs
 from hashfold._store cimport (
     CROWDED,
     DONE,
@@ -29,8 +29,6 @@ from hashfold._store cimport (
     close_workspace,
     fold_rows,
     group_rows,
-    keys_of,
-    merge_groups,
     open_shard,
     open_workspace,
     read_values,
@@ -38,17 +36,6 @@ from hashfold._store cimport (
     state_of,
 )
 
-
-cdef struct Lane:
-    Shard own
-    Shard* shard
-    uint32_t* merged_ids  # of its groups, in the lane that it merges into
-    size_t n_merged
-    Arena new_memory  # that the merging task of this number took
-    int64_t position, stop
-    Outcome outcome
-    int64_t cancelled
-    char[128] padding
 
 cdef struct Round:
     const Shape* shape
@@ -59,7 +46,6 @@ cdef struct Round:
     bint states_wait  # then a lane cannot be dropped, so none may stop early
     int64_t* codes
     int64_t start
-    int distance, n_parts
 
 
 cdef inline bint read_keys(
@@ -123,7 +109,7 @@ cdef Outcome fold_slice(const Round* round, Lane* lane, Workspace* space) noexce
         outcome = group_rows(shape, shard, &keys, n, ids, False)
         if outcome != DONE:
             return outcome
-        if shard.table.count > round.group_limit:
+        if shard.table.count > round.group_limit:  # keys come in runs, whose states are far apart
             for fold in range(shape.n_folds):
                 for i in range(n // 4):
                     prefetch_write(state_of(shape, shard, fold, ids[4 * i]))
@@ -176,135 +162,6 @@ cdef void check_lane(void* context, int64_t index) noexcept nogil:
     lane.outcome = MISFIT if start < lane.stop else DONE
 
 
-cdef inline bint is_hashed(const Shape* shape, const Lane* lane) noexcept nogil:
-    return shape.dense_size < 0 and not lane.shard.table.ascending
-
-
-cdef void prepare_pair(void* context, int64_t pair) noexcept nogil:
-    cdef const Round* round = <Round*>context
-    cdef Lane* target = round.lanes + 2 * pair * round.distance
-    cdef Lane* lane = target + round.distance
-    cdef KeyTable* table = &target.shard.table
-    cdef void* ids = realloc(lane.merged_ids, (lane.shard.table.count + 1) * sizeof(uint32_t))
-    if ids != NULL:
-        lane.merged_ids = <uint32_t*>ids
-    if ids == NULL or is_hashed(round.shape, target) and not grow_index(
-        table, table.count + <size_t>table.count // 2 + 1
-    ):
-        target.outcome = NO_MEMORY
-
-
-cdef void find_keys(void* context, int64_t task) noexcept nogil:
-    """The costly half of a merge of keys changes no table, so all threads can share it."""
-    cdef const Round* round = <Round*>context
-    cdef Lane* target = round.lanes + 2 * (task // round.n_parts) * round.distance
-    cdef const Lane* lane = target + round.distance
-    cdef size_t n_new = lane.shard.table.count - lane.n_merged
-    cdef size_t done = lane.n_merged + share(n_new, task % round.n_parts, round.n_parts)
-    cdef size_t stop = lane.n_merged + share(n_new, task % round.n_parts + 1, round.n_parts)
-    cdef Cells keys
-    cdef int n
-    while done < stop and is_hashed(round.shape, target):
-        n, keys = min(stop - done, <size_t>BATCH), keys_of(round.shape, lane.shard, done + 1)
-        find_ids(&target.shard.table, &keys, n, lane.merged_ids + done, False)
-        done += n
-
-
-cdef void add_keys(void* context, int64_t pair) noexcept nogil:
-    cdef const Round* round = <Round*>context
-    cdef const Shape* shape = round.shape
-    cdef Lane* target = round.lanes + 2 * pair * round.distance
-    cdef Lane* lane = target + round.distance
-    cdef size_t done = lane.n_merged, count = lane.shard.table.count
-    cdef bint were_found = is_hashed(shape, target)
-    cdef Outcome outcome = DONE
-    cdef uint32_t* ids
-    cdef Cells keys
-    cdef int i, n
-    while done < count and outcome == DONE:
-        n, ids = min(count - done, <size_t>BATCH), lane.merged_ids + done
-        keys = keys_of(shape, lane.shard, done + 1)
-        if shape.dense_size >= 0:
-            for i in range(n):
-                ids[i] = done + i + 1
-        else:
-            outcome = group_rows(shape, target.shard, &keys, n, ids, were_found)
-        done += n
-    lane.n_merged = done
-    if outcome != DONE:
-        target.outcome = NO_MEMORY
-
-
-cdef void merge_keys(Round* round, int n_pairs, int n_lanes) noexcept nogil:
-    cdef const Lane* later = round.lanes + round.distance
-    round.n_parts = tasks_for(16 * (later.shard.table.count - later.n_merged), n_lanes)
-    run_tasks(prepare_pair, round, n_pairs, n_lanes)
-    if not has_failed(round, n_lanes):
-        run_tasks(find_keys, round, n_pairs * round.n_parts, n_lanes)
-        run_tasks(add_keys, round, n_pairs, n_lanes)
-
-
-cdef void join_states(void* context, int64_t task) noexcept nogil:
-    """Each part of a pair's groups is a task, so that the last merges too have work for all."""
-    cdef const Round* round = <Round*>context
-    cdef Lane* target = round.lanes + 2 * (task // round.n_parts) * round.distance
-    cdef const Lane* lane = target + round.distance
-    cdef size_t done = share(lane.n_merged, task % round.n_parts, round.n_parts)
-    cdef size_t stop = share(lane.n_merged, task % round.n_parts + 1, round.n_parts)
-    cdef Shard* shard = target.shard
-    cdef Shard view = shard[0]
-    cdef int n
-    if round.n_parts > 1:  # the same states, with a heap of its own
-        memset(&view.heap, 0, sizeof(view.heap))
-        shard = &view
-    while done < stop:
-        n = min(stop - done, <size_t>BATCH)
-        merge_groups(round.shape, shard, lane.merged_ids + done, n, lane.shard, done + 1)
-        done += n
-    if round.n_parts > 1:
-        round.lanes[task].new_memory = view.heap.arena
-
-
-cdef int parts_for(const Round* round, int n_lanes, int n_pairs) noexcept nogil:
-    cdef size_t work = 0
-    cdef int i
-    for i in range(n_lanes):
-        if round.lanes[i].shard.heap.texts.count:  # a heap keeps one copy of each text
-            return 1
-        work += round.lanes[i].n_merged + round.lanes[i].shard.heap.arena.held // 16
-    return min(tasks_for(work, n_lanes), n_lanes // n_pairs)
-
-
-cdef void merge_states(Round* round, int n_pairs, int n_lanes) noexcept nogil:
-    cdef Lane* target
-    cdef int i
-    round.n_parts = parts_for(round, n_lanes, n_pairs)
-    run_tasks(join_states, round, n_pairs * round.n_parts, n_lanes)
-    for i in range(n_pairs * round.n_parts * (round.n_parts > 1)):
-        target = round.lanes + 2 * (i // round.n_parts) * round.distance
-        arena_adopt(&target.shard.heap.arena, &round.lanes[i].new_memory)
-
-
-cdef bint has_failed(const Round* round, int n_lanes) noexcept nogil:
-    cdef int i
-    for i in range(n_lanes):
-        if round.lanes[i].outcome == NO_MEMORY or round.lanes[i].shard.heap.arena.failed:
-            return True
-    return False
-
-
-ctypedef void (*MergeLevel)(Round*, int n_pairs, int n_lanes) noexcept nogil
-
-cdef bint merge_as_tree(MergeLevel merge, Round* round, int n_lanes) noexcept nogil:
-    round.distance = 1
-    while not has_failed(round, n_lanes):
-        if round.distance >= n_lanes:
-            return True
-        merge(round, (n_lanes + round.distance - 1) // (2 * round.distance), n_lanes)
-        round.distance *= 2
-    return False
-
-
 cdef class Lanes:
     cdef Store store
     cdef Lane* lanes
@@ -335,12 +192,10 @@ cdef class Lanes:
 
     cpdef settle(self):
         """Merge the states that wait."""
-        cdef Round round
         cdef bint ok
         if self.n_waiting:
-            round.shape, round.lanes = &self.store.shape, self.lanes
             with nogil:
-                ok = merge_as_tree(merge_states, &round, self.n_waiting)
+                ok = merge_states(&self.store.shape, self.lanes, self.n_waiting)
                 self.reset()
             if not ok:
                 raise MemoryError("out of memory for the table")
@@ -355,7 +210,7 @@ cdef class Lanes:
         """
         cdef Round round = Round(
             &self.store.shape, &feed.inputs, self.lanes, n_lanes, group_limit, may_wait, NULL,
-            start, 1, 1,
+            start,
         )
         cdef Lane* last = self.lanes
         cdef int i, n_used = 1
@@ -379,7 +234,7 @@ cdef class Lanes:
             while n_used < n_lanes and last.position == last.stop and last.outcome != NO_MEMORY:
                 last += 1
                 n_used += 1
-            ok = merge_as_tree(merge_keys, &round, n_used)
+            ok = merge_keys(round.shape, self.lanes, n_used)
         if not ok:
             raise MemoryError("out of memory for the table")
         if n_used < n_lanes and round.states_wait:

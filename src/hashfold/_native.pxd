@@ -106,6 +106,16 @@ cdef inline uint64_t any_bits(const uint64_t* words, size_t n) noexcept nogil:
     return bits
 
 
+cdef inline uint64_t pack_flags(const uint8_t* flags) noexcept nogil:
+    """64 bytes, each 0 or 1, as bits."""
+    cdef uint64_t eight, bits = 0
+    cdef int i
+    for i in range(8):
+        memcpy(&eight, flags + 8 * i, 8)
+        bits |= (eight * 0x0102040810204080ULL >> 56) << 8 * i
+    return bits
+
+
 cdef inline void copy_words(uint64_t* to, const uint64_t* words, size_t n) noexcept nogil:
     """For a few words, two pieces that overlap cost less than a call."""
     if n == 1:

@@ -1,7 +1,8 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from hashfold._core cimport N_SHARDS, KeyTable
+from hashfold._core cimport N_SHARDS
 from hashfold._native cimport Arena
+from hashfold._probe cimport KeyTable
 from hashfold._store cimport Inputs, Outcome, Shape, Shard
 
 

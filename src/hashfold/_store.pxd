@@ -1,9 +1,9 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from hashfold._core cimport KeyShape, KeyTable
 from hashfold._kernels.kernel cimport Heap, Loops
 from hashfold._keys cimport Layout, Packing
 from hashfold._native cimport Arena, Cells, cells_at
+from hashfold._probe cimport KeyShape, KeyTable
 from hashfold._reader cimport Reader
 
 

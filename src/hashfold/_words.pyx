@@ -6,25 +6,11 @@ from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from hashfold._crew cimport run_tasks
-from hashfold._native cimport share
+from hashfold._native cimport lowest_bit, pack_flags, share
 
 import numpy as np
 
 cnp.import_array()
-
-cdef extern from *:
-    """
-    #ifdef _MSC_VER
-    static inline int hf_lowest_bit(uint64_t x) {
-        unsigned long i;
-        _BitScanForward64(&i, x);
-        return i;
-    }
-    #else
-    #define hf_lowest_bit __builtin_ctzll
-    #endif
-    """
-    int lowest_bit "hf_lowest_bit"(uint64_t) nogil
 
 cdef extern from "Python.h":
     bint is_space "Py_UNICODE_ISSPACE"(Py_UCS4) nogil
@@ -66,15 +52,6 @@ cdef void flag_letters(const Job* job, int64_t start, int64_t n, uint8_t* flags)
             if text[i] >= 0xC2:
                 for j in range(max(i, 0), min(i + wide_space_at(job, start + i), n)):
                     flags[j] = 0
-
-
-cdef inline uint64_t pack_flags(const uint8_t* flags) noexcept nogil:
-    cdef uint64_t eight, bits = 0
-    cdef int i
-    for i in range(8):
-        memcpy(&eight, flags + 8 * i, 8)
-        bits |= (eight * 0x0102040810204080ULL >> 56) << 8 * i
-    return bits
 
 
 cdef inline void write_view(

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 
-from hashfold._core cimport KeyTable
 from hashfold._native cimport ALL_ONES, QUIET_NAN, SIGN, Arena, Cells, as_float, canonical_float
+from hashfold._probe cimport KeyTable
 
 
 cpdef enum:

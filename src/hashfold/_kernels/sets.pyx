@@ -4,7 +4,7 @@ from libc.stdint cimport UINT32_MAX, uint32_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memmove, memset
 
-from hashfold._core cimport KeyShape, KeyTable, assign_ids, build_index, drop_index, find_ids
+from hashfold._core cimport assign_ids, build_index, drop_index, find_ids
 from hashfold._kernels.kernel cimport FoldRows, Kernel, Rows, make_kernel
 from hashfold._native cimport (
     BATCH,
@@ -18,6 +18,7 @@ from hashfold._native cimport (
     compare_text,
     is_long,
 )
+from hashfold._probe cimport KeyShape, KeyTable
 
 import os
 

@@ -56,9 +56,6 @@ def _divide_up(total: int, parts: int) -> int:
 class Driver:
     """Keys and kernel states. With `size`, keys are the integers below it."""
 
-    may_borrow = False
-    """Whether the store will be let go before its input can change."""
-
     def __init__(self, plan: Plan, layout: Layout, threads: int | None, size: int = -1) -> None:
         self.plan, self.threads, self.size = plan, threads, size
         self.misfits = self.text_bytes = 0
@@ -67,17 +64,24 @@ class Driver:
         self.rounds: _partition.Rounds | None = None
 
     def fold(
-        self, feed: Feed, start: int, stop: int, codes: Array | None = None, is_stream: bool = False
+        self,
+        feed: Feed,
+        start: int,
+        stop: int,
+        codes: Array | None = None,
+        is_stream: bool = False,
+        may_borrow: bool = False,
     ) -> None:
         """Fold rows `start` to `stop`. Between two rounds the store is whole.
 
         `codes` takes each row's group number, and keeps the table in one piece. In a stream, some
-        of the work may wait for later batches, until `settle`.
+        of the work may wait for later batches, until `settle`. A store that will be let go before
+        its input can change `may_borrow` that input's texts.
         """
         first = start
         while start < stop:
             if self.store.sharded:
-                start, outcome = self._scatter(feed, start, stop, is_stream)
+                start, outcome = self._scatter(feed, start, stop, is_stream, may_borrow)
             elif codes is not None or (stop - start < TUNING.small_rows and not is_stream):
                 rest = None if codes is None else codes[start - first :]
                 start, outcome = self.lanes.fold(feed, start, stop, 1, NO_LIMIT, False, rest)
@@ -113,11 +117,13 @@ class Driver:
         stop = min(stop, start + n_lanes * (TUNING.lane_round_words // feed.row_words + 1))
         return self.lanes.fold(feed, start, stop, n_lanes, limit, may_wait)
 
-    def _scatter(self, feed: Feed, start: int, stop: int, is_stream: bool) -> tuple[int, int]:
+    def _scatter(
+        self, feed: Feed, start: int, stop: int, is_stream: bool, may_borrow: bool
+    ) -> tuple[int, int]:
         rounds, n_rows = self.rounds, stop - start
         if rounds is None or not rounds.n_waiting:
             self.text_bytes = sum(text_load(source, start) for source in feed.keys + feed.values)
-        if self.may_borrow and self.text_bytes and _will_be_mostly_distinct(self.store, n_rows):
+        if may_borrow and self.text_bytes and _will_be_mostly_distinct(self.store, n_rows):
             self.store.borrow(feed.keys)
         round_rows = self._round_rows(feed, n_rows, is_stream)
         if rounds is None or not rounds.takes(feed) or not rounds.suits(round_rows, n_rows):

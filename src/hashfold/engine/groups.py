@@ -102,8 +102,7 @@ class Groups:
         if self.hosted:
             self._update_in_windows(feed, inputs, interrupted)
         else:
-            driver.may_borrow = not is_stream
-            driver.fold(feed, 0, n_rows, None, is_stream)
+            driver.fold(feed, 0, n_rows, None, is_stream, may_borrow=not is_stream)
 
     def _update_in_windows(
         self,
