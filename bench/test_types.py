@@ -52,10 +52,7 @@ def with_polars(keys, values, result):
 
 def digest(answer):
     """Of the keys and values as Python's, which any type has."""
-    if isinstance(answer, pl.DataFrame):
-        pairs = answer.iter_rows()
-    else:
-        pairs = answer.to_dict().items()
+    pairs = answer.iter_rows() if isinstance(answer, pl.DataFrame) else answer.to_dict().items()
     plain = {tuple(k.values()) if isinstance(k, dict) else k: v for k, v in pairs}
     checksum = hash(
         frozenset((k, tuple(v) if isinstance(v, list) else v) for k, v in plain.items())

@@ -353,3 +353,17 @@ def test_periods_go_back_to_pandas():
     pd.testing.assert_series_equal(result, frame.groupby("month")["rain"].sum())
     by_day = hf.Table().update(frame["month"]).update(months.dt.to_period("D"))
     assert len(by_day) == 5
+
+
+@pytest.mark.parametrize("null_rows", [False, True])
+def test_struct_keys_beside_another_column(null_rows, rng, thresholds):
+    pool = [(n, text) for n in (1, 2, None) for text in ("a", "b" * 20, None)] + [None] * null_rows
+    tuples, thirds = rng.choices(pool, k=300), np.arange(300) % 3
+    structs = pa.array(tuples, pa.struct({"n": pa.int8(), "text": pa.string()}))
+    counts = oracle.counts(list(zip(thirds.tolist(), tuples, strict=True)))
+    assert list(hf.fold((thirds, structs)).to_dict().items()) == list(counts.items())
+    table = hf.Table().update((thirds[:9], structs[:9])).update((thirds[9:], structs[9:]))
+    assert list(table.items()) == list(counts.items())
+    assert table.lookup((thirds, structs)).tolist() == [
+        counts[pair] for pair in zip(thirds.tolist(), tuples, strict=True)
+    ]

@@ -10,7 +10,7 @@ import numpy as np
 from hashfold._reader import Format
 from hashfold._source import Source
 from hashfold.columns.cast import with_usual_unit
-from hashfold.columns.column import Array, Column, Flags, concatenate, object_array, objects, vacant
+from hashfold.columns.column import Array, Column, Flags, concatenate, objects, vacant
 from hashfold.columns.nested import (
     AnyColumn,
     Dictionary,
@@ -129,7 +129,7 @@ def _read_encoded(column: ArrowColumn, itemsize: int) -> Encoded:
         return _read_objects(ArrowColumn(schema, [chunk]))
 
     codes = Column(type_of(np.dtype(f"{kind}{itemsize}")), _fixed_width(chunks, format, itemsize))
-    return Encoded(codes, OBJECT, decode)
+    return Encoded([codes], OBJECT, decode)
 
 
 def _read_numbers(chunks: list[Any], format: str) -> Column:
@@ -202,12 +202,8 @@ def _missing(chunks: list[Any]) -> Flags | None:
 
 
 def _read_structs(column: ArrowColumn) -> Structs:
-    fields = {name: scalars(read_arrow(field)).to_python() for name, field in _fields(column)}
-    n_rows, missing = sum(map(len, column.chunks)), _missing(column.chunks)
-    rows = object_array([{name: items[i] for name, items in fields.items()} for i in range(n_rows)])
-    if missing is not None:
-        rows[missing] = None
-    return Structs(OBJECT, rows, missing)
+    fields = {name: scalars(read_arrow(field)) for name, field in _fields(column)}
+    return Structs(fields, sum(map(len, column.chunks)), _missing(column.chunks))
 
 
 def _read_lists(column: ArrowColumn) -> Lists:

@@ -161,10 +161,15 @@ class Column:
             items = _python_times(column.data, self.type.zone is not None)
         else:
             items = (column.data.astype(bool) if kind == "b" else column.data).tolist()
-        if column.missing is not None and kind != "O":
-            for row in np.flatnonzero(column.missing).tolist():
-                items[row] = None
-        return items
+        return items if kind == "O" else with_none(items, column.missing)
+
+
+def with_none(items: list[Any], missing: Flags | None) -> list[Any]:
+    """The same list, with None in place of the missing items."""
+    if missing is not None:
+        for row in np.flatnonzero(missing).tolist():
+            items[row] = None
+    return items
 
 
 def take_rows(data: Array, rows: Array | slice, threads: int = 1) -> Array:

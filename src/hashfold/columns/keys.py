@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hashfold.columns.column import Column, objects
-from hashfold.columns.nested import Dictionary, Encoded, Lists, Matrix, Structs, frozen, stack
+from hashfold.columns.nested import AnyColumn, Dictionary, Encoded, Matrix, Structs, frozen, stack
 from hashfold.columns.python import ThreadsFor
 from hashfold.columns.read import name_of, named_columns, read_column
+from hashfold.columns.types import OBJECT
 
 MAX_COLUMNS = 4096
 
@@ -107,9 +108,18 @@ def read_keys(keys: Any, threads_for: ThreadsFor) -> tuple[KeyForm, list[KeyColu
     lengths = [len(column) for column in columns]
     if min(lengths) != max(lengths):
         raise ValueError(f"the columns of keys must have one length, not {lengths}")
-    return form, [
-        objects([frozen(row) for row in column.to_python()])
-        if isinstance(column, Lists | Matrix | Structs)
-        else column
-        for column in columns
-    ]
+    return form, list(map(_hashable, columns))
+
+
+def _hashable(column: AnyColumn) -> KeyColumn:
+    if isinstance(column, Column | Dictionary | Encoded):
+        return column
+    if isinstance(column, Structs) and column.missing is None:  # beneath a null, fields can differ
+        fields = list(column.fields.values())
+        if fields and all(field.type.kind != "O" for field in fields):
+            return Encoded(fields, OBJECT, _tuples)
+    return objects([frozen(row) for row in column.to_python()])
+
+
+def _tuples(*fields: Column) -> Column:
+    return objects(list(zip(*[field.to_python() for field in fields], strict=True)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from hashfold.columns.column import Array, Column, Flags, objects
+from hashfold.columns.column import Array, Column, Flags, objects, with_none
 from hashfold.columns.types import INT, ColumnType
 from hashfold.ragged import Ragged
 
@@ -72,12 +72,7 @@ class Lists:
     def to_python(self) -> list[Any]:
         items = self.elements.to_python()
         rows: list[Any] = [items[start:stop] for start, stop in pairwise(self.offsets.tolist())]
-        if self.are_sets:
-            rows = list(map(set, rows))
-        if self.missing is not None:
-            for row in np.flatnonzero(self.missing).tolist():
-                rows[row] = None
-        return rows
+        return with_none(list(map(set, rows)) if self.are_sets else rows, self.missing)
 
     def to_matrix(self) -> Matrix:
         assert self.size
@@ -157,16 +152,16 @@ class Dictionary:
 class Encoded:
     """Items that are slow to make, behind codes that are equal just when the items are."""
 
-    codes: Column
+    codes: list[Column]
     type: ColumnType
-    decode: Callable[[Column], Column]
-    """The items for any of the codes, which must be loaded."""
+    decode: Callable[..., Column]
+    """The items for any rows of the codes, given as a loaded column for each."""
 
     def __len__(self) -> int:
-        return len(self.codes)
+        return len(self.codes[0])
 
     def decoded(self) -> Column:
-        return self.decode(self.codes.load())
+        return self.decode(*[column.load() for column in self.codes])
 
 
 def category_ranks(column: Column) -> Array:
@@ -182,10 +177,21 @@ def ordered(values: Column) -> Column:
     return values.retyped(values.type._replace(categories=tuple(categories)))
 
 
-class Structs(Column):
+@dataclass(frozen=True)
+class Structs:
     """Arrow's structs, as dicts. Unlike a user's own dicts they can be keys, as tuples."""
 
-    __slots__ = ()
+    fields: dict[str, Column]
+    length: int
+    missing: Flags | None
+
+    def __len__(self) -> int:
+        return self.length
+
+    def to_python(self) -> list[Any]:
+        fields = {name: column.to_python() for name, column in self.fields.items()}
+        rows = [{name: items[i] for name, items in fields.items()} for i in range(self.length)]
+        return with_none(rows, self.missing)
 
 
 def frozen(item: Any) -> Any:
@@ -195,11 +201,13 @@ def frozen(item: Any) -> Any:
     return tuple(map(frozen, item)) if isinstance(item, list) else item
 
 
-AnyColumn = Column | Lists | Matrix | Dictionary | Encoded
+AnyColumn = Column | Lists | Matrix | Structs | Dictionary | Encoded
 
 
 def scalars(column: AnyColumn) -> Column:
-    """Any column as plain items: a dictionary's values, or a Python list for each row."""
+    """Any column as plain items: what its codes stand for, or a list or dict for each row."""
     if isinstance(column, Column):
         return column
-    return objects(column.to_python()) if isinstance(column, Lists | Matrix) else column.decoded()
+    if isinstance(column, Dictionary | Encoded):
+        return column.decoded()
+    return objects(column.to_python())

@@ -22,5 +22,5 @@ def read_polars(series: pl.Series) -> AnyColumn:
             names = pl.Series(export_column(codes)).cat.to(series.dtype).cast(pl.String)
             return scalars(read_arrow(open_arrow(names))).load()
 
-        return Encoded(scalars(read_arrow(open_arrow(series.to_physical()))), STR, decode)
+        return Encoded([scalars(read_arrow(open_arrow(series.to_physical())))], STR, decode)
     return read_arrow(open_arrow(series))

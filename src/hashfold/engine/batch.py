@@ -25,8 +25,9 @@ def fold_batch(settings: Settings, rows: Rows, threads: int | None) -> Partial:
         groups.update(groups.encode(rows.keys), rows.inputs)  # type: ignore[arg-type]
         return groups.export()
     encoded = [as_codes(column, threads) for column in rows.keys]
-    of_codes = schema._replace(key_types=tuple(column.codes.type for column in encoded))
-    partial = fold_batch(settings, Rows(of_codes, [c.codes for c in encoded], rows.inputs), threads)
+    codes = [part for column in encoded for part in column.codes]
+    of_codes = schema._replace(key_types=tuple(part.type for part in codes))
+    partial = fold_batch(settings, Rows(of_codes, [*codes], rows.inputs), threads)
     return replace(partial, schema=schema, keys=decode_all(encoded, partial.keys))
 
 

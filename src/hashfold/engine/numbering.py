@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -35,7 +36,7 @@ def number_keys(
 ) -> tuple[Array, list[Column]]:
     """Each row's group number, and the distinct keys."""
     encoded = [as_codes(column, threads) for column in keys]
-    codes = [column.codes for column in encoded]
+    codes = [part for column in encoded for part in column.codes]
     groups = _empty_index(form, codes, threads, None)
     sources = groups.encode(codes)
     groups.update(sources, [])
@@ -55,7 +56,7 @@ def as_codes(column: KeyColumn, threads: int | None) -> Encoded:
     if isinstance(column, Encoded):
         return column
     if not is_worth_coding(column):
-        return Encoded(scalars(column), column.type, lambda keys: keys)
+        return Encoded([scalars(column)], column.type, lambda keys: keys)
     assert isinstance(column, Dictionary)
     codes, values = column.codes, column.values.load()
     if not column.distinct and (
@@ -74,11 +75,12 @@ def as_codes(column: KeyColumn, threads: int | None) -> Encoded:
             rows = np.where(codes.missing, -1, rows)
         return values.take(rows, codes.missing, threads_for(len(rows), threads))
 
-    return Encoded(codes, column.type, decode)
+    return Encoded([codes], column.type, decode)
 
 
 def decode_all(encoded: list[Encoded], codes: list[Column]) -> list[Column]:
-    return [column.decode(part) for column, part in zip(encoded, codes, strict=True)]
+    parts = iter(codes)
+    return [column.decode(*islice(parts, len(column.codes))) for column in encoded]
 
 
 def as_dictionary(column: Encoded, threads: int | None) -> Dictionary:

@@ -10,7 +10,7 @@ import numpy as np
 
 from hashfold.columns.column import Column, objects
 from hashfold.columns.keys import KeyColumn, read_keys
-from hashfold.columns.nested import AnyColumn, Encoded, Lists, Matrix
+from hashfold.columns.nested import AnyColumn, Encoded, Lists, Matrix, Structs, scalars
 from hashfold.columns.python import read_objects
 from hashfold.columns.read import name_of, named_columns, read_column
 from hashfold.columns.types import type_of
@@ -52,6 +52,8 @@ class _Values:
             column = read_column(data, argument)
         if isinstance(column, Encoded):
             column = as_dictionary(column, self.threads)
+        elif isinstance(column, Structs):
+            column = scalars(column)
         if len(column) != self.n_rows:
             raise ValueError(
                 f"keys and {argument} differ in length: {self.n_rows} and {len(column)}"
