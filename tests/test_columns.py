@@ -367,3 +367,45 @@ def test_struct_keys_beside_another_column(null_rows, rng, thresholds):
     assert table.lookup((thirds, structs)).tolist() == [
         counts[pair] for pair in zip(thirds.tolist(), tuples, strict=True)
     ]
+
+
+CODED = {
+    "decimal": lambda n: pa.array([Decimal("1.5")] * n, pa.decimal128(5, 1)),
+    "period": lambda n: pd.Series(["2024-03"] * n, dtype="period[M]"),
+    "polars": lambda n: pl.Series(["a"] * n, dtype=pl.Categorical),
+    "pandas": lambda n: pd.Categorical(["a"] * n),
+}
+
+
+@pytest.mark.parametrize("name", CODED)
+def test_values_are_widened_before_coded_keys_fold_them(name, thresholds):
+    keys, ones = CODED[name](100), np.ones(100, np.int64)
+    table = hf.Table(np.lcm).update(keys, ones).update(keys, np.array([100, 77] * 50, np.int8))
+    assert list(table.values()) == [7700]
+    table = hf.Table("prod").update(keys, ones / 1).update(keys, np.r_[10**10, 10**10, ones[2:]])
+    assert list(table.update(keys, pa.nulls(100, pa.string())).values()) == [1e20]
+
+
+@pytest.mark.parametrize("name", CODED)
+def test_empty_coded_keys_fix_no_dtype(name):
+    table = hf.Table().update(CODED[name](0)).update(np.array([1], np.int32))
+    assert table.result().keys.dtype == np.int32
+
+
+@pytest.mark.parametrize("rule", [None, repr])
+@pytest.mark.parametrize("dtype", ["i4", "f4", "U3", "S3", "M8[s]"])
+def test_null_decimal_keys_fix_no_dtype(dtype, rule):
+    nulls, keys = pa.nulls(2, pa.decimal128(5, 1)), np.ones(1, dtype)
+    result = hf.Table(key=rule).update(nulls).update(keys).update(nulls).result()
+    assert (result.keys.dtype, result.keys.tolist()) == (keys.dtype, [None, *keys.tolist()])
+    assert result.values.tolist() == [4, 1]
+
+
+def test_a_rule_sees_each_entry_of_a_dictionary(thresholds):
+    zeros = pa.DictionaryArray.from_arrays(pa.array([0, 1] * 50), pa.array([0.0, -0.0]))
+    assert hf.Table(key=repr).update([0.0]).lookup(zeros).tolist() == [1, None] * 50
+
+
+def test_a_time_of_day_past_midnight_is_refused():
+    with pytest.raises(ValueError, match="24 hours"):
+        hf.fold(pa.array([0, 86_400], pa.int32()).view(pa.time32("s")))

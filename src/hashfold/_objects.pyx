@@ -29,7 +29,8 @@ cpdef bint is_nan(value) except -1:
     decimal = sys.modules.get("decimal")
     if decimal is not None and isinstance(value, decimal.Decimal):
         return value.is_nan()
-    type_with_no_nan = type(value)
+    if value.__class__ is type(value):  # a proxy's class varies
+        type_with_no_nan = type(value)
     return False
 
 

@@ -9,24 +9,24 @@ import numpy as np
 from hashfold.columns.cast import try_cast
 from hashfold.columns.column import Array, Column, Flags, concatenate, objects, take_rows
 from hashfold.columns.keys import KeyForm, read_keys
-from hashfold.columns.nested import Lists, Matrix, join_offsets, scalars
+from hashfold.columns.nested import Lists, Matrix, join_offsets
 from hashfold.columns.python import read_objects, tidy, unwrapped
 from hashfold.columns.types import FLOAT, OBJECT, STRING
 from hashfold.engine.finish import Result
 from hashfold.engine.groups import Groups
-from hashfold.engine.numbering import is_worth_coding, number_keys
+from hashfold.engine.numbering import is_worth_coding, number_keys, spelled
 from hashfold.engine.tuning import at_most, threads_for
 
 
 def find_rows(groups: Groups, keys: Any) -> Array:
     """The group number of each of the user's keys, or -1."""
     form, columns = read_keys(keys, at_most(groups.threads))
-    # A rule may tell apart other keys that are equal.
-    if (all if groups.plan.settings.key else any)(map(is_worth_coding, columns)):
+    # A rule may tell apart keys that are equal.
+    if groups.plan.settings.key is None and any(map(is_worth_coding, columns)):
         numbers, distinct = number_keys(form, columns, groups.threads)
         threads = threads_for(len(numbers), groups.threads)
         return take_rows(_find_columns(groups, form, distinct), numbers, threads)
-    return _find_columns(groups, form, list(map(scalars, columns)))
+    return _find_columns(groups, form, [spelled(column, groups.threads) for column in columns])
 
 
 def _find_columns(groups: Groups, given_form: KeyForm, plain: list[Column]) -> Array:

@@ -122,14 +122,22 @@ def _read_encoded(column: ArrowColumn, itemsize: int) -> Encoded:
 
     def decode(codes: Column) -> Column:
         data = codes.to_numpy()
-        if schema.format == "ttn" and (data % 1000).any():
-            raise ValueError("times of day with nanoseconds are not supported: cast them to int64")
+        if schema.format.startswith("tt"):
+            _check_times(data, _UNITS[schema.format[2]])
         buffers = [_validity_for(codes.missing), np.ascontiguousarray(data).view(np.uint8)]
         chunk = na.c_array_from_buffers(schema, len(codes), buffers)
         return _read_objects(ArrowColumn(schema, [chunk]))
 
     codes = Column(type_of(np.dtype(f"{kind}{itemsize}")), _fixed_width(chunks, format, itemsize))
     return Encoded([codes], OBJECT, decode)
+
+
+def _check_times(ticks: Array, unit: str) -> None:
+    """Two codes must not give one `datetime.time`."""
+    if ((ticks < 0) | (ticks >= np.timedelta64(1, "D") // np.ones((), f"m8[{unit}]"))).any():
+        raise ValueError("times of day must be from 0 to less than 24 hours")
+    if unit == "ns" and (ticks % 1000).any():
+        raise ValueError("times of day with nanoseconds are not supported: cast them to int64")
 
 
 def _read_numbers(chunks: list[Any], format: str) -> Column:

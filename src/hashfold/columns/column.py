@@ -77,7 +77,7 @@ class Column:
     def is_vacant(self) -> bool:
         """Whether no row has a value."""
         if self.type.kind == "O":
-            return False  # objects can hold whatever comes later
+            return len(self) == 0 if self.missing is None else bool(self.missing.all())
         source = self.source()
         if not source.nullable:
             return source.length == 0

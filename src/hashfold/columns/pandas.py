@@ -44,7 +44,8 @@ def read_pandas(data: Any, read: Callable[[Any], AnyColumn], threads_for: Thread
         return Column(zoned, times, blank=Blank.BLANK_NAT)
     if isinstance(dtype, pd.PeriodDtype):
         ordinals = Column(INT, array.asi8, blank=Blank.BLANK_NAT)
-        return Encoded([ordinals], OBJECT, partial(_periods, dtype))
+        if not ordinals.is_vacant():
+            return Encoded([ordinals], OBJECT, partial(_periods, dtype))
     if type(array) in _MASKED.values():  # no public call gives these without a copy
         return Column(type_of(array._data.dtype), array._data, array._mask)
     if isinstance(array, pd.arrays.ArrowExtensionArray):

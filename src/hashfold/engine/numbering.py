@@ -87,3 +87,10 @@ def as_dictionary(column: Encoded, threads: int | None) -> Dictionary:
     """Each distinct item is made once."""
     numbers, (distinct,) = number_keys(ONE_COLUMN, [column], threads)
     return Dictionary(Column(INT, numbers), distinct, [slice(None)])
+
+
+def spelled(column: KeyColumn, threads: int | None) -> Column:
+    """Each row's item. Rows with one code share it, unless the code is a float: -0.0 is not 0.0."""
+    if isinstance(column, Encoded) and all(part.type.kind != "f" for part in column.codes):
+        column = as_dictionary(column, threads)
+    return scalars(column)

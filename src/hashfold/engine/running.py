@@ -7,11 +7,10 @@ from dataclasses import replace
 
 from hashfold._source import Source
 from hashfold.columns.column import Array
-from hashfold.columns.nested import scalars
 from hashfold.engine.batch import fold_batch
 from hashfold.engine.groups import Groups
 from hashfold.engine.interrupts import held_interrupts
-from hashfold.engine.numbering import is_worth_coding
+from hashfold.engine.numbering import is_worth_coding, spelled
 from hashfold.engine.partial import Partial
 from hashfold.engine.plan import plan_for
 from hashfold.engine.rows import Rows
@@ -50,12 +49,12 @@ class Running:
         return self.groups
 
     def update(self, rows: Rows) -> None:
-        if self.settings.key is None and any(map(is_worth_coding, rows.keys)):
+        if any(map(is_worth_coding, rows.keys)) and self._can_fold_apart(rows):
             partial = fold_batch(self.settings, rows, self.threads)
             vacant = vacancies(rows._replace(keys=list(partial.keys)))
             self.merge(replace(partial, vacant=vacant))
             return
-        rows = Rows(rows.schema, list(map(scalars, rows.keys)), rows.inputs)
+        rows = Rows(rows.schema, [spelled(c, self.threads) for c in rows.keys], rows.inputs)
         groups, rows, vacant = self._agree(rows)
         keys = groups.encode(rows.keys)  # type: ignore[arg-type]
         if groups.hosted:
@@ -82,6 +81,13 @@ class Running:
         if groups is None:
             return Partial(self.settings, None, [], [])
         return groups.export(chosen, self.vacant)
+
+    def _can_fold_apart(self, rows: Rows) -> bool:
+        """A rule must see each key first; and values must be widened before they are folded."""
+        if self.settings.key is not None or self.groups is None:
+            return self.settings.key is None
+        schema = self.groups.plan.schema
+        return aligned(rows, schema).schema.slots == schema.slots
 
     def _adopt(self, groups: Groups, keys: list[Source], vacant: Vacancies) -> None:
         groups.open(keys)

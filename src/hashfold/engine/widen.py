@@ -23,7 +23,9 @@ KEYS = -1
 """In place of a slot, in a set of vacancies."""
 
 
-def is_vacant(column: Input) -> bool:
+def _is_vacant(column: Input, slot: int) -> bool:
+    if slot != KEYS and column.type.kind == "O":
+        return False  # their states cannot become a kernel's, and can hold whatever comes later
     return (column.elements if isinstance(column, Lists) else column).is_vacant()
 
 
@@ -32,7 +34,7 @@ def vacancies(rows: Rows, among: Vacancies | None = None) -> Vacancies:
     columns: dict[int, Any] = dict(enumerate([rows.keys, *rows.inputs], KEYS))
     if among is None:
         among = frozenset((slot, i) for slot, parts in columns.items() for i in range(len(parts)))
-    return frozenset(place for place in among if is_vacant(columns[place[0]][place[1]]))
+    return frozenset((slot, i) for slot, i in among if _is_vacant(columns[slot][i], slot))
 
 
 def aligned(later: Later, schema: Schema) -> Later:
