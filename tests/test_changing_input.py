@@ -4,6 +4,7 @@ Which keys are seen is a race, and a refusal is fair. A crash, a lost row or a r
 """
 
 import contextlib
+import itertools
 import operator
 import sys
 import threading
@@ -70,6 +71,11 @@ def long_bytes(rows):
     return keys, keys[1:9].copy(), keys
 
 
+def changing_length(dtype, size):
+    keys = np.full(512, "a" * size, dtype)
+    return keys, np.full(8, "a" * (size - 1), dtype), keys
+
+
 def in_place(keys, other):
     return keys, other, keys
 
@@ -80,6 +86,9 @@ FLICKERS = {
     "few keys": lambda rows: in_place(rows % 3, rows[:64] % 5 << 40),
     "many keys": lambda rows: in_place(rows % 200 << 40, rows[:400] % 190 << 40),
     "long bytes": long_bytes,
+    "a length of bytes": lambda _: changing_length("S4", 4),
+    "a length of long bytes": lambda _: changing_length("S20", 20),
+    "a length of str": lambda _: changing_length("U4", 4),
     "Arrow offsets": changing_offsets,
     "Arrow views": changing_views,
 }
@@ -101,6 +110,27 @@ def test_keys_that_change_between_two_reads(name):
                         distinct, folded = hf.fold(keys, values, op, threads=2)
                     assert len(set(distinct.tolist())) == len(distinct)
                     assert (counts_in(folded).sum(), counts_in(folded).all()) == (len(rows), True)
+
+
+@in_subprocess
+@pytest.mark.large
+def test_new_keys_that_change_to_the_first_in_a_large_index():
+    keys = np.r_[np.arange(1024) % 7, 100:164, np.zeros(448, int)] << 40
+    deadline = time.monotonic() + 1
+    with flickering(keys[1024:], np.zeros(64, int)), tuning.lowered():
+        tuning.TUNING.cache_bytes = 2**20
+        while time.monotonic() < deadline:
+            assert hf.fold(keys, threads=1).values.sum() == len(keys)
+
+
+@in_subprocess
+@pytest.mark.large
+def test_factorize_gives_no_code_without_a_key():
+    keys, numbers = np.arange(200_000) % 1000, itertools.count(1000)
+    with repeating(lambda: keys.put(100_000, next(numbers))):
+        for _ in range(40):
+            with contextlib.suppress(ValueError):
+                assert hf.factorize(keys, threads=1)[0].min() == 0
 
 
 @pytest.mark.parametrize("lowered", [False, True])

@@ -409,3 +409,19 @@ def test_a_rule_sees_each_entry_of_a_dictionary(thresholds):
 def test_a_time_of_day_past_midnight_is_refused():
     with pytest.raises(ValueError, match="24 hours"):
         hf.fold(pa.array([0, 86_400], pa.int32()).view(pa.time32("s")))
+
+
+@pytest.mark.parametrize("offset", [-1, 0, 2**20, -(2**63)])
+def test_damaged_list_offsets_are_refused(offset):
+    offsets = np.arange(11)
+    lists = pa.LargeListArray.from_arrays(pa.array(offsets), pa.array(range(10)))
+    offsets[5] = offset
+    with pytest.raises(ValueError, match="offsets must rise"):
+        hf.fold(np.arange(10) % 3, lists, "union")
+
+
+@pytest.mark.parametrize("code", [-2, 3])
+def test_a_code_outside_its_dictionary_makes_no_second_group(code):
+    codes = pa.array([0, 1, 2, code] * 2000, pa.int32())
+    with pytest.raises(ValueError, match="has a code outside it"):
+        hf.fold(pa.DictionaryArray.from_arrays(codes, pa.array(["a", "b", "c"]), safe=False))

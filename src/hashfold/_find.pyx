@@ -8,7 +8,16 @@ from libc.string cimport memcpy, memset
 from hashfold._core cimport N_SHARDS, build_index, choose_shards, find_ids, grow_index
 from hashfold._crew cimport run_tasks, tasks_for
 from hashfold._keys cimport encode_keys
-from hashfold._native cimport BATCH, Cells, allocate, arena_rewind, cells_at, prefetch_at, share
+from hashfold._native cimport (
+    BATCH,
+    Cells,
+    allocate,
+    any_bits,
+    arena_rewind,
+    cells_at,
+    prefetch_at,
+    share,
+)
 from hashfold._probe cimport KeyTable
 from hashfold._store cimport (
     Feed,
@@ -64,6 +73,7 @@ cdef struct Find:
     int64_t* codes
     int64_t n_rows, n_tasks
     bint failed
+    bint has_absent
 
 cdef struct Window:
     # One task's rows, to be looked up a shard at a time: at random, every probe would miss the TLB.
@@ -91,8 +101,13 @@ cdef inline int64_t code_of(uint32_t rank, uint8_t misfit) noexcept nogil:
     return <int64_t>(rank & <uint32_t>misfit - 1) - 1
 
 
+cdef inline void note_absent(Find* job, const int64_t* codes, size_t n) noexcept nogil:
+    if not job.has_absent and any_bits(<const uint64_t*>codes, n) >> 63:
+        job.has_absent = True
+
+
 cdef void find_in_one_table(
-    const Find* job, int64_t start, int64_t stop, Workspace* space
+    Find* job, int64_t start, int64_t stop, Workspace* space
 ) noexcept nogil:
     cdef uint32_t[BATCH] ids
     cdef uint8_t[BATCH] misfits
@@ -109,6 +124,7 @@ cdef void find_in_one_table(
         find_ids(job.tables[0], &keys, n, ids, False)
         for i in range(n):
             codes[i] = code_of(ids[i], misfits[i])
+        note_absent(job, codes, n)
         arena_rewind(&space.arena)
         start += n
 
@@ -168,9 +184,7 @@ cdef void find_by_shard(const Find* job, Window* window, int64_t* codes) noexcep
         codes[i] = code_of(ranks[place], window.misfits[i])
 
 
-cdef bint find_in_shards(
-    const Find* job, int64_t start, int64_t stop, Workspace* space
-) noexcept nogil:
+cdef bint find_in_shards(Find* job, int64_t start, int64_t stop, Workspace* space) noexcept nogil:
     cdef size_t width = job.shape.key.width
     cdef int64_t i, n_windows = (stop - start) * (16 * width + 6) // WINDOW_BYTES + 1
     cdef size_t most = share(stop - start, 1, n_windows)
@@ -187,6 +201,7 @@ cdef bint find_in_shards(
         window.starts[0] = window.has_long = 0
         sort_by_shard(job, start, &window, space)
         find_by_shard(job, &window, job.codes + start)
+        note_absent(job, job.codes + start, window.n_rows)
         arena_rewind(&space.arena)
         start += window.n_rows
     free(window.keys)
@@ -209,14 +224,14 @@ cdef void find_range(void* context, int64_t task) noexcept nogil:
 
 
 def find(Store store, Feed feed, int threads):
-    """Each row's group number, or -1."""
+    """Each row's group number or -1, and whether there is a -1."""
     cdef cnp.ndarray codes = np.empty(feed.n_rows, np.int64)
     cdef Find job
     cdef int shard, n_tables = 1 if store.shards == NULL else N_SHARDS
     cdef size_t unindexed = 0
     rank_groups(store)
     job.shape, job.inputs, job.ranks, job.failed = &store.shape, &feed.inputs, store.ranks, False
-    job.codes, job.n_rows = <int64_t*>codes.data, feed.n_rows
+    job.codes, job.n_rows, job.has_absent = <int64_t*>codes.data, feed.n_rows, False
     job.n_tasks = min(tasks_for(feed.n_rows, threads), threads)
     for shard in range(n_tables):
         job.tables[shard] = &store.head.table if n_tables == 1 else &store.shards[shard].table
@@ -230,4 +245,4 @@ def find(Store store, Feed feed, int threads):
             run_tasks(find_range, &job, job.n_tasks, threads)
     if job.failed:
         raise MemoryError("out of memory for a look-up")
-    return codes
+    return codes, job.has_absent

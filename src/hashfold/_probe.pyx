@@ -193,6 +193,8 @@ cdef inline size_t try_homes(
         key = steady(form, keys.values + i * keys.stride, &copy)
         id = ids[i] if has_ids else table.slots[home_slot(form, shape, table, key)]
         missed = not same_key(form, shape, key, table.keys + id * width_of(form, shape))
+        if Form is OneWord and has_ids:  # the key may have changed since it found an empty slot
+            missed |= id == 0
         if not has_ids:
             ids[i] = id
         misses[n_misses] = i

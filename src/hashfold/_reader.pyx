@@ -252,15 +252,23 @@ cdef inline size_t encode_utf8(const char* points, size_t length, uint8_t* out) 
     return size
 
 
+cdef inline size_t unpadded(const void* text, size_t size) noexcept nogil:
+    while size and (<const char*>text)[size - 1] == 0:
+        size -= 1
+    return size
+
+
 cdef bint read_padded(
     const Reader* reader, const char* data, Py_ssize_t stride, int n, uint64_t* words, Arena* arena
 ) noexcept nogil:
-    cdef size_t size, itemsize = reader.itemsize
+    """What is kept is a copy, whose own padding is dropped: the array may be changing."""
+    cdef size_t size, readable, itemsize = reader.itemsize
     cdef Py_ssize_t i
     cdef const char* item
     cdef uint64_t last
     cdef bint has_long = False
     cdef uint8_t* utf8 = NULL
+    cdef uint64_t* cell
     cdef void* copy
     if reader.format == PADDED_UCS4:
         utf8 = <uint8_t*>arena_take(arena, itemsize + 16)
@@ -268,26 +276,26 @@ cdef bint read_padded(
             memset(words, 0, 16 * n)
             return False
     for i in range(n):
-        item, size = data + i * stride, itemsize
+        item, size, cell = data + i * stride, itemsize, words + 2 * i
         if reader.format != FIXED_BYTES:
             while size >= 8 and (memcpy(&last, item + size - 8, 8) != NULL and last == 0):
                 size -= 8
-            while size and item[size - 1] == 0:
-                size -= 1
-        if reader.format == PADDED_BYTES and size > SHORT_TEXT:  # it must keep matching its hash
+            size = unpadded(item, size)
+        readable = itemsize * (n - i) if <size_t>stride == itemsize else itemsize
+        if reader.format == FIXED_BYTES:
+            has_long |= make_text(cell, item, size, readable)
+        elif reader.format == PADDED_UCS4:
+            size = unpadded(utf8, encode_utf8(item, (size + 3) // 4, utf8))
+            if make_text(cell, <char*>utf8, size, 16):
+                keep_text(cell, arena)
+                has_long = True
+        elif size <= SHORT_TEXT:
+            make_text(cell, item, size, readable)
+            (<uint8_t*>cell)[15] = unpadded(cell, size)
+        else:
             copy = arena_take(arena, size)
-            if copy == NULL:
-                size = 0
-            else:
-                item = <char*>memcpy(copy, item, size)
-        if utf8 == NULL:
-            has_long |= make_text(
-                words + 2 * i, item, size,
-                itemsize * (n - i) if <size_t>stride == itemsize else itemsize,
-            )
-        elif make_text(words + 2 * i, <char*>utf8, encode_utf8(item, (size + 3) // 4, utf8), 16):
-            keep_text(words + 2 * i, arena)
-            has_long = True
+            size = 0 if copy == NULL else unpadded(memcpy(copy, item, size), size)
+            has_long |= make_text(cell, <char*>copy, size, size)
     return has_long
 
 

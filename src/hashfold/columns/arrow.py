@@ -221,7 +221,11 @@ def _read_lists(column: ArrowColumn) -> Lists:
     for chunk in chunks:
         if size is None:
             offsets = _buffer(chunk, 1, np.int64 if schema.format == "+L" else np.int32)
-            offsets = offsets[chunk.offset : chunk.offset + len(chunk) + 1]
+            # They become addresses, so a private copy is checked.
+            offsets = offsets[chunk.offset : chunk.offset + len(chunk) + 1].astype(np.int64)
+            bounded = np.r_[0, offsets, len(chunk.child(0))]
+            if (bounded[1:] < bounded[:-1]).any():
+                raise ValueError("an Arrow list's offsets must rise, and stay within its elements")
         else:
             offsets = (chunk.offset + np.arange(len(chunk) + 1)) * size
         parts.append(offsets)

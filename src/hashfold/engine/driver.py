@@ -189,7 +189,7 @@ class Driver:
         threads = threads_for(store.rows, self.threads)
         return _gather.gather(store, plan.stored_key_dtypes, plan.state_dtypes, threads, chosen)
 
-    def find(self, keys: list[Source]) -> Array:
+    def find(self, keys: list[Source]) -> tuple[Array, bool]:
         self.settle()
         threads = threads_for(max(keys[0].length, self.store.n_groups), self.threads)
         return _find.find(self.store, Feed(keys, [], ()), threads)

@@ -162,7 +162,7 @@ class Groups:
                 return np.full(len(keys[0]), -1)
             keys, unmatched = map(list, zip(*map(try_cast, keys, types), strict=True))
         assert self.driver is not None
-        groups: Array = self.driver.find(self.encode(keys, add=False))
+        groups, _ = self.driver.find(self.encode(keys, add=False))
         for rows in unmatched:
             if rows is not None:
                 groups[rows] = -1

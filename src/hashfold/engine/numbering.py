@@ -41,7 +41,10 @@ def number_keys(
     sources = groups.encode(codes)
     groups.update(sources, [])
     assert groups.driver is not None
-    return groups.driver.find(sources), decode_all(encoded, groups.export().keys)
+    numbers, has_absent = groups.driver.find(sources)
+    if has_absent:
+        raise ValueError("a column was changed by another thread while it was being read")
+    return numbers, decode_all(encoded, groups.export().keys)
 
 
 def is_worth_coding(column: KeyColumn) -> bool:
@@ -72,7 +75,9 @@ def as_codes(column: KeyColumn, threads: int | None) -> Encoded:
     def decode(codes: Column) -> Column:
         rows = codes.data.astype(np.int64, copy=False)
         if codes.missing is not None:
-            rows = np.where(codes.missing, -1, rows)
+            rows = np.where(codes.missing, 0, rows)
+        if len(values) and rows.view(np.uint64).max(initial=0) >= len(values):
+            raise ValueError(f"a dictionary of {len(values)} values has a code outside it")
         return values.take(rows, codes.missing, threads_for(len(rows), threads))
 
     return Encoded([codes], column.type, decode)
