@@ -123,6 +123,8 @@ cdef bint grow_index(KeyTable* table, size_t wanted) noexcept nogil:
     cdef int bits = 4
     if table.shape.direct_size:
         wanted = table.shape.direct_size >> table.known_bits
+    elif table.slots != NULL and table.mask < table.shape.sparse_slots // 16 and is_unlucky(table):
+        wanted = max(wanted, 2 * table.mask)  # few keys touch few lines, however sparse the index
     if table.slots == NULL or table.mask + 1 < wanted:
         if table.slots != NULL and wanted < table.shape.sparse_slots // 2:
             wanted *= 2  # a small table doubles twice at a time

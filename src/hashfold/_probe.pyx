@@ -1,6 +1,7 @@
 """The loops that hash a batch of keys and probe a table's index, for each form of key."""
 
 from libc.stdint cimport uint16_t
+from libc.string cimport memset
 
 from hashfold._native cimport (
     BATCH,
@@ -9,6 +10,7 @@ from hashfold._native cimport (
     STRIP,
     cells_at,
     keep_text,
+    lowest_bit,
     prefetch,
     prefetch_at,
     prefetch_row,
@@ -175,17 +177,17 @@ cdef inline void mirror_first_key(KeyTable* table) noexcept nogil:
         table.keys[word] = table.keys[width + word]
 
 
-cdef inline size_t try_homes(
+cdef inline uint8_t try_strip(
     Form* form, const KeyShape* shape, const KeyTable* table, const Cells* keys, size_t start,
-    size_t count, uint32_t* ids, bint has_ids, uint16_t* misses, size_t n_misses,
+    size_t count, uint32_t* ids, bint has_ids,
 ) noexcept nogil:
-    """Try each key's home slot, with no branch to mispredict, and add the misses to their list.
+    """Try each key's likely id, with no branch to mispredict. Returns a bit for each miss.
 
     An empty slot leads to key 0, which copies key 1; and as that key's home slot is never empty,
     it cannot match there.
     """
     cdef const uint64_t* key
-    cdef size_t step, i, missed
+    cdef size_t step, i, missed, misses = 0
     cdef uint64_t copy
     cdef uint32_t id
     for step in range(count):
@@ -197,9 +199,44 @@ cdef inline size_t try_homes(
             missed |= id == 0
         if not has_ids:
             ids[i] = id
-        misses[n_misses] = i
-        n_misses += missed
-    return n_misses
+        misses |= missed << step
+    return misses
+
+
+cdef inline void try_homes(
+    Form* form, const KeyShape* shape, const KeyTable* table, const Cells* keys, size_t n,
+    uint32_t* ids, bint has_ids, uint8_t* misses,
+) noexcept nogil:
+    """Misses are bits: a list's stores, whose addresses come late, can hold up the loads."""
+    cdef size_t i, start, strip = STRIP, rest = n % STRIP
+    for i in range(n // STRIP):
+        if not has_ids:
+            prefetch_strip(keys, i * STRIP)
+        misses[i] = try_strip(form, shape, table, keys, i * strip, strip, ids, has_ids)
+    if rest:
+        start = n - rest
+        misses[n // STRIP] = try_strip(form, shape, table, keys, start, rest, ids, has_ids)
+
+
+cdef inline uint32_t settle_miss(
+    Form* form, const KeyShape* shape, KeyTable* table, const uint64_t* given, Arena* arena
+) noexcept nogil:
+    """The key's id after a full search. With an `arena`, a new key is added."""
+    cdef uint64_t copy
+    cdef const uint64_t* key = steady(form, given, &copy)
+    cdef uint64_t hashed = hash_key(form, shape, table.multiplier, key)
+    cdef size_t word, width = width_of(form, shape), slot = search(form, shape, table, key, hashed)
+    cdef uint64_t* stored
+    if table.slots[slot] or arena == NULL:
+        return id_at(table, slot)
+    table.count += 1
+    table.slots[slot] = table.count | tag_of(table, hashed)
+    stored = table.keys + table.count * width
+    for word in range(width):
+        stored[word] = key[word]
+    for word in range(long_texts_of(form, shape) * (not shape.borrows)):
+        keep_text(stored + 2 * word, arena)
+    return table.count
 
 
 cdef void probe(Form* form, const Request* request, const Cells* given, int n) noexcept nogil:
@@ -207,29 +244,20 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
     cdef KeyShape shape = request.shape[0]
     cdef KeyTable table = request.table[0]
     cdef Cells keys = given[0]
-    cdef size_t i, j, word, n_misses = 0, width = width_of(form, &shape), rows = n
-    cdef size_t strip = STRIP, rest = rows % STRIP
+    cdef size_t i, word, rows = n
     cdef uint32_t* ids = request.ids
-    cdef uint16_t[BATCH] misses
-    cdef const uint64_t* key
-    cdef uint64_t* stored
-    cdef uint64_t copy, hashed
-    cdef size_t slot
-    cdef bint has_ids = False
+    cdef Arena* arena = request.arena
+    cdef uint64_t[(BATCH >> 6) + 1] misses
+    cdef uint8_t* strips = <uint8_t*>&misses[0]
+    cdef uint64_t bits
+    cdef bint has_ids = False, searches = request.action != FIND_AT_HOME
 
+    misses[rows // 64] = 0
     if table.count == 0:
-        for i in range(rows):
-            misses[i] = i
-        n_misses = rows
+        memset(strips, 0xFF, rows // 64 * 8)
+        misses[rows // 64] = (1ULL << rows % 64) - 1
     elif not table.tag_mask and (Form is OneWord or Form is TwoWords and table.count <= NEAR_KEYS):
-        for i in range(rows // STRIP):
-            prefetch_strip(&keys, i * STRIP)
-            n_misses = try_homes(
-                form, &shape, &table, &keys, i * strip, strip, ids, has_ids, misses, n_misses
-            )
-        n_misses = try_homes(
-            form, &shape, &table, &keys, rows - rest, rest, ids, has_ids, misses, n_misses
-        )
+        try_homes(form, &shape, &table, &keys, rows, ids, has_ids, strips)
     else:  # in two short loops, more of the cache misses overlap
         if table.tag_mask:
             follow_tags(form, &shape, &table, &keys, rows, ids)
@@ -239,27 +267,18 @@ cdef void probe(Form* form, const Request* request, const Cells* given, int n) n
                 ids[i] = table.slots[home_slot(form, &shape, &table, keys.values + i * keys.stride)]
         if long_texts_of(form, &shape) and table.count > NEAR_KEYS:
             warm_texts(&shape, &table, &keys, n, ids)
-        i, has_ids = 0, True
-        n_misses = try_homes(form, &shape, &table, &keys, i, rows, ids, has_ids, misses, n_misses)
-    if request.action == FIND_AT_HOME:
-        for j in range(n_misses):
-            ids[misses[j]] = 0
-        return
+        has_ids = True
+        try_homes(form, &shape, &table, &keys, rows, ids, has_ids, strips)
 
-    for j in range(n_misses):
-        key = steady(form, keys.values + misses[j] * keys.stride, &copy)
-        hashed = hash_key(form, &shape, table.multiplier, key)
-        slot = search(form, &shape, &table, key, hashed)
-        ids[misses[j]] = id_at(&table, slot)
-        if table.slots[slot] == 0 and request.action == ASSIGN:
-            table.count += 1
-            table.slots[slot] = table.count | tag_of(&table, hashed)
-            ids[misses[j]] = table.count
-            stored = table.keys + table.count * width
-            for word in range(width):
-                stored[word] = key[word]
-            for word in range(long_texts_of(form, &shape) * (not shape.borrows)):
-                keep_text(stored + 2 * word, request.arena)
+    for word in range((rows + 63) // 64):
+        bits = misses[word]
+        while bits:
+            i = 64 * word + lowest_bit(bits)
+            bits &= bits - 1
+            if searches:
+                ids[i] = settle_miss(form, &shape, &table, keys.values + i * keys.stride, arena)
+            else:
+                ids[i] = 0
     if request.action == ASSIGN:
         request.table.count = request.table.indexed = table.count
         request.table.strain = table.strain
