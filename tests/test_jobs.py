@@ -537,9 +537,22 @@ def test_a_chunk_of_only_missing_values_adds_nothing_to_objects(workers):
     assert hf.run(values, lambda value: [("k", value)], "sum", workers=workers)["k"] == (1, 2)
 
 
-def test_a_numpy_time_among_other_keys_is_found():
-    keys = [np.datetime64("2020-01-01"), "a"]
-    assert dict(hf.run(keys, lambda key: [(key, 1)], "sum")) == dict.fromkeys(keys, 1)
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_numpy_time_among_other_keys_is_found(workers):
+    keys = [np.datetime64("2020-01-01"), "a", 3]
+    table = hf.run(keys, lambda key: [(key, 1)], "sum", workers=workers)
+    assert dict(table) == dict.fromkeys(keys, 1)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(("op", "expected"), [(np.maximum, [3, 0]), ("min", [0, -3])])
+def test_arrays_are_compared_element_by_element(workers, op, expected):
+    def mapper(i):
+        vector = np.array([i, -i])
+        yield "k", vector
+        vector[:] = 99
+
+    assert hf.run(range(4), mapper, op, workers=workers)["k"].tolist() == expected
 
 
 def test_stop_iteration_from_a_worker_comes_through():

@@ -1,6 +1,8 @@
 """Values that break group-by libraries, and the dtypes of results."""
 
+import datetime
 import operator
+from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
 from itertools import permutations
@@ -182,3 +184,53 @@ def test_a_missing_row_number_cannot_be_used_as_an_index(op):
     assert rows.mask.tolist() == [False, True]
     with pytest.raises(IndexError):
         values[rows.data]
+
+
+NOON = datetime.datetime(2020, 1, 1, 12)
+DAY, SECOND = np.datetime64("2020-01-01"), np.datetime64("2020-01-03T00:00:00")
+EAST = datetime.timezone(datetime.timedelta(hours=2))
+
+
+@pytest.mark.parametrize("op", ["mean", "median"])
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([NOON, None, NOON.replace(hour=14)], NOON.replace(hour=13)),
+        ([NOON.date(), NOON], NOON.replace(hour=6)),
+        ([datetime.date(2020, 1, 1), datetime.date(2020, 1, 3)], datetime.date(2020, 1, 2)),
+        (
+            [NOON.replace(tzinfo=EAST), NOON.replace(tzinfo=datetime.UTC)],
+            NOON.replace(hour=11, tzinfo=datetime.UTC),
+        ),
+        ([datetime.timedelta(1), datetime.timedelta(2)], datetime.timedelta(1.5)),
+        ([DAY, None, DAY + 2], datetime.date(2020, 1, 2)),
+        ([DAY, SECOND], datetime.datetime(2020, 1, 2)),
+    ],
+)
+def test_time_objects_have_a_middle(op, values, expected):
+    assert [result.to_dict() for result in results(op, values)] == [{77: expected}] * 3
+
+
+@pytest.mark.parametrize("other", [5, "a", datetime.timedelta(1), NOON.replace(tzinfo=EAST)])
+def test_a_time_is_not_averaged_with_something_else(other):
+    with pytest.raises(TypeError, match="cannot be averaged"):
+        hf.fold([0, 0], [NOON, other], "mean")
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        [DAY, "a", 3, DAY],
+        [DAY, DAY.astype("M8[s]"), None, DAY.item(), SECOND, SECOND.item()],
+        [DAY, None, DAY],
+        [FIVE_SECONDS, FIVE_SECONDS.astype("m8[ms]"), DAY],
+    ],
+)
+def test_numpy_times_in_lists_keep_their_meaning_in_any_batches(items):
+    counts, lists = hf.Table("count"), hf.Table("list")
+    for item in items:
+        counts.update([item])
+        lists.update([0], [item])
+    expected = repr(dict(Counter(items)))
+    assert repr(counts.result().to_dict()) == repr(hf.fold(items).to_dict()) == expected
+    assert repr(lists[0]) == repr(items)

@@ -31,6 +31,7 @@ from hashfold.table import Table
 
 _PLAIN: tuple[type, ...] = (types.GeneratorType, list)
 _SET_FOLDS = {"union", "intersection"}
+_ON_ARRAYS = {"sum", "prod", "mean", "min", "max"}  # whose values may be too large to wait
 _TIMES = (np.datetime64, datetime.date, datetime.time, datetime.timedelta)
 _IMMUTABLE = (str, bytes, frozenset, range, numbers.Number, np.bool_, type(None), *_TIMES)
 
@@ -81,7 +82,7 @@ class PairFolder(Buffer):
         self.op, self.names = self.ops[0], set(map(catalogue_name, self.ops))
         self.keys, self.values, self.capacity = [], [], TUNING.buffered_pairs
         self.wants_values = self.names != {"count"} or any(r.columns for r in requests)
-        computes = self.op.typed is None or self.op.name in ("sum", "add", "prod", "mean")
+        computes = self.op.typed is None or self.op.name == "add" or self.names <= _ON_ARRAYS
         self.can_fold_at_once = computes and self.settings.form == "one"
         self.takes_sets = self.names <= _SET_FOLDS and self.settings.form == "one"
         self.starts: list[int] = []  # of each input's pairs in the lists

@@ -11,7 +11,7 @@ import numpy as np
 from hashfold._objects import is_nan
 from hashfold.columns.column import Array, Column, Flags, objects, vacant
 from hashfold.columns.python import packed
-from hashfold.columns.types import ColumnType
+from hashfold.columns.types import OBJECT, ColumnType, shared_types, type_of
 
 _SECOND = datetime.timedelta(seconds=1)
 
@@ -52,6 +52,38 @@ def with_usual_unit(times: Column) -> Column:
         raise TypeError(f"{times.type} has no fixed length, so it cannot be exported")
     unit = unit if unit in ("ms", "us", "ns") else "ns" if unit in ("ps", "fs", "as") else "s"
     return cast(times, times.type._replace(dtype=np.dtype(f"{kind}8[{unit}]")))
+
+
+def with_typed_times(column: Column) -> Column:
+    """Time objects as an array in their finest unit. Any other column stays as it is."""
+    if column.type.kind in "Mm":
+        return column.retyped(column.type._replace(python=False))
+    if column.type.kind != "O":
+        return column
+    items = [item for item in column.to_python() if item is not None]
+    if not items or _time_type(items[0]) is OBJECT:
+        return column
+    shared, *others = dict.fromkeys(map(_time_type, items))
+    for other in others:
+        types = shared_types(shared, other)
+        if other is OBJECT or not types:
+            raise TypeError(f"values of dtype {shared} and of dtype {other} cannot be averaged")
+        shared = types[0]
+    return cast(column, shared)
+
+
+def _time_type(item: Any) -> ColumnType:
+    zone = None if getattr(item, "tzinfo", None) is None else "UTC"
+    if isinstance(item, np.datetime64 | np.timedelta64):
+        dtype = item.dtype
+    elif isinstance(item, datetime.datetime | datetime.timedelta):
+        kind = "M" if isinstance(item, datetime.datetime) else "m"
+        dtype = item.asm8.dtype if hasattr(item, "asm8") else np.dtype(f"{kind}8[us]")
+    elif isinstance(item, datetime.date):
+        dtype = np.dtype("M8[D]")
+    else:
+        return OBJECT
+    return type_of(dtype)._replace(zone=zone)
 
 
 def _same_cells(old: ColumnType, new: ColumnType) -> bool:

@@ -157,6 +157,8 @@ class Column:
         items: list[Any]
         if kind in "TS":
             items = _text.to_list(column.data, kind == "S")
+        elif kind in "Mm" and self.type.python:  # NumPy's scalars came in, and go back out
+            items = list(column.data)
         elif kind in "Mm":
             items = _python_times(column.data, self.type.zone is not None)
         else:

@@ -59,10 +59,11 @@ def read_objects(
         return column
     items = items if isinstance(items, list) else items.tolist()
     kinds = set(map(type, items))
-    if kinds in ({np.datetime64}, {np.timedelta64}) and not boxed:
-        if len({item.dtype for item in items}) == 1:
-            times = np.array(items)
-            return Column(type_of(times.dtype), times)
+    if kinds - {type(None)} in ({np.datetime64}, {np.timedelta64}) and not boxed:
+        dtypes = {item.dtype for item in items if item is not None}
+        if len(dtypes) == 1:
+            times = type_of(dtypes.pop())._replace(python=True)
+            return Column(times, np.array(items, times.dtype), objects(items).missing)
     elif any(issubclass(kind, _UNWRAPPED) for kind in kinds):
         items = list(map(unwrapped, items))
         column = packed(items, boxed)

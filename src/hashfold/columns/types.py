@@ -68,6 +68,10 @@ def shared_types(old: ColumnType, new: ColumnType) -> list[ColumnType]:
     ordered = None not in (old.categories, new.categories)
     if "c" in kinds or (ordered and old.categories != new.categories):
         return []
+    if kinds & set("Mm"):
+        if old.python and new.python:  # as if both had come in one list
+            return [OBJECT]
+        python = False
     if old.kind in "Mm" and new.kind == "O":  # as objects, a date and its midnight would differ
         return [old, *shared_types(old, old._replace(dtype=np.dtype(f"{old.kind}8[us]")))]
     if "O" in kinds or (len(kinds) == 2 and old.python and new.python):

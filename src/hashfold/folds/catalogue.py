@@ -38,10 +38,6 @@ def catalogue_name(op: Op) -> str | None:
     return op.recipe[1][0] if op.recipe and op.recipe[0] is named else None
 
 
-def _in_floats(name: str, typed: Any, kinds: str = NUMBERS, arity: int = 1) -> Op:
-    return Op(name, kinds, typed, reads=inputs.reals, arity=(arity,), exact=False)
-
-
 def _parameter(name: str, value: Any, kind: type, least: float, greatest: float) -> Any:
     if not isinstance(value, kind) or isinstance(value, bool):
         wanted = "an integer" if kind is numbers.Integral else "a number"
@@ -81,8 +77,10 @@ def quantile(q: float) -> Op:
     array([25.])
     """
     q = _parameter("q", q, numbers.Real, 0, 1)
-    op = _in_floats(f"quantile({q})", partial(records.Quantile, q=float(q)), NUMBERS + "Mm")
-    return replace(op, recipe=(quantile, (q,)))
+    name, typed = f"quantile({q})", partial(records.Quantile, q=float(q))
+    return Op(
+        name, NUMBERS + "Mm", typed, None, inputs.ranked, exact=False, recipe=(quantile, (q,))
+    )
 
 
 def top(k: int) -> Op:
@@ -120,14 +118,14 @@ _CATALOGUE = [
     Op("count", "b", totals.Count, reads=inputs.presence, counts_rows=True),
     Op("sum", NUMBERS + "m", totals.Sum, arithmetic(operator.add, 0), counts_rows=True),
     Op("prod", NUMBERS, totals.Product, arithmetic(operator.mul, 1), inputs.factors),
-    Op("mean", NUMBERS + "Mm", totals.Mean, objects.MEAN, exact=False),
+    Op("mean", NUMBERS + "Mm", totals.Mean, objects.MEAN, inputs.averaged, exact=False),
     *(_pick(rule, rule) for rule in ("min", "max", "first", "last")),
     *(_pick(f"arg{rule}", rule, True, numbers_rows=True) for rule in ("min", "max")),
     *(_pick(f"{rule}_by", rule, True, arity=(2,)) for rule in ("min", "max")),
     replace(var(), name="var"),
     replace(std(), name="std"),
     replace(quantile(0.5), name="median"),
-    _in_floats("weighted_mean", totals.WeightedMean, arity=2),
+    Op("weighted_mean", NUMBERS, totals.WeightedMean, None, inputs.reals, (2,), exact=False),
     Op("corr", NUMBERS, totals.Moments, objects.CORRELATION, inputs.spreads, (2,)),
     Op("any", NUMBERS, partial(totals.Truth, every=False), reads=inputs.truths, exact=False),
     Op("all", NUMBERS, partial(totals.Truth, every=True), reads=inputs.truths, exact=False),

@@ -11,7 +11,7 @@ import numpy as np
 
 from hashfold._objects import is_nan
 from hashfold._reader import Blank
-from hashfold.columns.cast import cast, try_cast
+from hashfold.columns.cast import cast, try_cast, with_typed_times
 from hashfold.columns.column import Column, objects
 from hashfold.columns.nested import AnyColumn, Dictionary, Lists, Matrix, offsets_of, scalars
 from hashfold.columns.python import read_objects
@@ -56,6 +56,16 @@ def compared(columns: list[AnyColumn]) -> list[Input]:
     by = columns[-1]
     ordered = isinstance(by, Dictionary) and by.values.type.categories is not None
     return [by.ranked() if ordered else scalars(by), *map(scalars, columns[:-1])]  # type: ignore[union-attr]
+
+
+def averaged(columns: list[AnyColumn]) -> list[Input]:
+    """Python cannot add two times, but the kernels can."""
+    return [with_typed_times(scalars(columns[0]))]
+
+
+def ranked(columns: list[AnyColumn]) -> list[Input]:
+    """For quantiles, which are times or floats."""
+    return reals([with_typed_times(scalars(columns[0]))])
 
 
 def reals(columns: list[AnyColumn]) -> list[Input]:

@@ -204,7 +204,14 @@ def pick(rule: str, paired: bool = False) -> ObjectFold:
         return ObjectFold(
             Fold(lambda a, b: b if beats(b[0], a[0]) else a, prepare=tuple, finish=lambda a: a[1])
         )
-    return ObjectFold(Fold(lambda a, b: b if beats(b, a) else a))
+    elementwise = np.minimum if rule == "min" else np.maximum
+
+    def combine(a: Any, b: Any) -> Any:
+        if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
+            return elementwise(a, b)
+        return b if beats(b, a) else a
+
+    return ObjectFold(Fold(combine))
 
 
 def _lists(rows: list[Any], are_sets: bool = False) -> Lists:
