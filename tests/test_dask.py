@@ -332,3 +332,9 @@ def test_documented_examples():
     test = doctest.DocTestParser().get_doctest(section, {}, "clusters.md", None, 0)
     results = [doctest.DocTestRunner().run(test), doctest.testmod(hd.lazy)]
     assert all(result.attempted and not result.failed for result in results)
+
+
+def test_keys_that_compare_by_identity_are_refused():
+    keys = da.from_array(np.array([object()] * 8), 2)
+    with pytest.raises(TypeError, match="does not equal its own copy"):
+        hd.fold(keys).compute(scheduler="sync")

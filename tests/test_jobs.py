@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import enum
 import gc
 import itertools
@@ -564,3 +565,52 @@ def test_a_mapper_too_large_to_send_with_each_task(client):
     names = [f"name {i}" for i in range(20_000)]
     counts = hf.run(range(8), lambda i: [(names[i % 2], 1)], "sum", client=client)
     assert dict(counts) == {"name 0": 4, "name 1": 4}
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("op", "dtype", "items", "expected"),
+    [
+        ("mean", "u1", [200, 200], np.array([200.0])),
+        ("mean", "f2", [60000, 60000], np.array([60000.0])),
+        ("mean", "i8", [2**62] * 4, np.array([2.0**62])),
+        ("sum", "?", [True] * 3, np.array([3])),
+        ("sum", "i1", [100], np.array([100])),
+        ("sum", "i8", [2**62] * 4, np.array([2**64])),
+        ("sum", "i8", [2**62, 2**62, -(2**62)], np.array([2**62])),
+        ("sum", "u8", [2**64 - 1, 1], np.array([2**64])),
+        ("prod", "u1", [16, 16], np.array([256])),
+    ],
+)
+def test_arrays_as_values_do_not_wrap(workers, op, dtype, items, expected):
+    total = hf.run(items, lambda item: [("k", np.array([item], dtype))], op, workers=workers)["k"]
+    assert (total.dtype, total.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_a_buffer_that_is_reused_within_a_value_is_copied():
+    def mapper(wrap):
+        buffer = [0]
+        for buffer[0] in range(3):
+            yield "k", wrap(buffer, buffer[0])
+
+    assert hf.run([lambda *pair: pair], mapper, "min_by")["k"] == [0]
+    named = hf.run([lambda x, _: {"x": x}], mapper, {"x": ("x", "first")})
+    assert named["k"] == {"x": [0]}
+
+
+def test_workers_round_decimals_as_the_caller_does(client):
+    with decimal.localcontext(prec=3):
+        for where in ({"workers": 2}, {"client": client}):
+            thirds = hf.run([3], lambda n: [("k", 1 / decimal.Decimal(n))], "sum", **where)
+            assert str(thirds["k"]) == "0.333"
+
+
+@pytest.mark.parametrize("reducer", [lambda key, values: (key, values), lambda _, values: 7])
+def test_a_reducer_that_returns_one_thing_is_told_to_yield(reducer):
+    with pytest.raises(TypeError, match="yield key, value"):
+        hf.map_reduce([3, 4], lambda n: [((1, 2), n)], reducer)
+
+
+def test_a_value_that_cannot_travel_fails_the_job_on_a_cluster(client):
+    with pytest.raises(TypeError, match="cannot pickle"):
+        hf.run(range(8), lambda _: [(1, (letter for letter in "ab"))], "first", client=client)

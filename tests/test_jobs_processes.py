@@ -247,3 +247,13 @@ def test_without_locks_a_job_warns_and_runs_in_this_process(monkeypatch):
         pairs = hf.map_reduce(range(3), mapper, lambda pid, ones: [(pid, sum(ones))], workers=2)
     assert list(table.items()) == pairs == [(os.getpid(), 3)]
     assert [warning.filename for warning in caught] == [__file__] * 2
+
+
+def test_a_failure_spares_another_running_job():
+    def inputs():
+        yield 1
+        with pytest.raises(ZeroDivisionError):
+            hf.run([0], lambda n: 1 / n, "sum", workers=2)
+        yield hf.run([1, 1], lambda n: [("k", n)], "sum", workers=3)["k"]
+
+    assert hf.run(inputs(), lambda n: [("k", n)], "sum", workers=2)["k"] == 3

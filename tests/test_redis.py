@@ -65,7 +65,7 @@ def faulty_client(path, step, fault, retries=0):
             nonlocal step
             reply = super().read_response(*args, **kwargs)
             if reply == step:
-                step = None
+                step = object()  # no later reply equals it
                 fault()
             return reply
 
@@ -531,3 +531,33 @@ def test_four_writers_lose_and_repeat_nothing(client, socket_path):
 def test_one_column_is_found_alone_or_in_a_frame(client, written, wanted):
     table = RedisTable(client, "t", "sum").update(written, [10, 20])
     assert table.lookup(wanted, default=0).tolist() == [20, 0]
+
+
+def test_a_sum_of_no_values_is_zero_beside_any_others(client):
+    table = RedisTable(client, "t", "sum").update(["a", "b", "c"], [None, 1, 2.5])
+    assert dict(table) == {"a": 0, "b": 1, "c": 2.5}
+
+
+def test_a_wholly_missing_batch_rounds_no_integer(client):
+    table = RedisTable(client, "t", "sum").update(["a"], np.array([2**53 + 1]))
+    table.update(["a", "b"], np.ma.masked_all(2, float))
+    assert dict(table) == {"a": 2**53 + 1, "b": 0}
+
+
+def test_column_names_that_cannot_be_stored_are_refused(client):
+    table = RedisTable(client, "t", "count")
+    with pytest.raises(TypeError, match="names"):
+        table.update({("a", "x"): [1], ("a", "y"): [2]})
+    assert list(table.update({np.int64(7): [1], "b": [2]}).result().keys) == [7, "b"]
+
+
+def test_a_write_refused_for_its_token_records_nothing(client):
+    table = RedisTable(client, "t", "count").update(([1], [2]), token="a")
+    with pytest.raises(ValueError, match="other data"):
+        table.update({"x": [3], "y": [4]}, token="a")
+    assert isinstance(table.result().keys, tuple)
+
+
+def test_numpy_scalars_find_only_keys_that_they_equal(client):
+    table = RedisTable(client, "t", "count").update([1])
+    assert (np.True_ in table, np.timedelta64(1, "ns") in table) == (True, False)

@@ -10,6 +10,7 @@ from math import inf
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 from oracle import NAN, column
 
@@ -213,7 +214,7 @@ def test_time_objects_have_a_middle(op, values, expected):
 
 @pytest.mark.parametrize("other", [5, "a", datetime.timedelta(1), NOON.replace(tzinfo=EAST)])
 def test_a_time_is_not_averaged_with_something_else(other):
-    with pytest.raises(TypeError, match="cannot be averaged"):
+    with pytest.raises(TypeError, match="do not mix"):
         hf.fold([0, 0], [NOON, other], "mean")
 
 
@@ -234,3 +235,35 @@ def test_numpy_times_in_lists_keep_their_meaning_in_any_batches(items):
     expected = repr(dict(Counter(items)))
     assert repr(counts.result().to_dict()) == repr(hf.fold(items).to_dict()) == expected
     assert repr(lists[0]) == repr(items)
+
+
+def test_decimals_are_added_without_rounding():
+    values = [Decimal(10**30), Decimal("0.01"), Decimal(-(10**30))]
+    assert [result.values[0] for result in results("sum", values)] == [Decimal("0.01")] * 3
+
+
+@pytest.mark.parametrize("op", ["min", "max", "mean", "median"])
+@pytest.mark.parametrize("time", [pd.Timestamp(NOON), pd.Timestamp(NOON, tz="UTC")])
+def test_the_nat_of_pandas_is_a_nan(op, time):
+    for values in ([time, pd.NaT], [pd.NaT, time]):
+        assert [r.to_dict()[77] for r in results(op, values, skip_nan=True)] == [time] * 3
+    assert all(pd.isna(r.values[0]) for r in results(op, [time.tz_localize(None), pd.NaT]))
+
+
+def test_time_objects_are_refused_by_a_table_of_numpy_times_without_harm():
+    table = hf.Table("max").update([0], np.array([0], "M8[s]"))
+    with pytest.raises(ValueError, match="cannot be merged"):
+        table.merge(hf.Table("max").update([0], [NOON]))
+    assert table.update([0], [NOON])[0] == NOON
+
+
+@pytest.mark.parametrize(
+    ("op", "values"),
+    [
+        ("max", [np.datetime64("9999-12-31"), np.datetime64(1, "ns")]),
+        ("sum", [np.timedelta64(73_000, "D")] * 2 + [np.timedelta64(1, "ns")]),
+    ],
+)
+def test_numpy_times_in_two_units_do_not_wrap(op, values):
+    with pytest.raises((ValueError, OverflowError)):
+        hf.fold([0] * len(values), values, op)

@@ -9,6 +9,13 @@ def find_none(items: NDArray[Any]) -> NDArray[Any] | None: ...
 def own(value: Any) -> Any: ...
 
 @final
+class ByType:
+    def __init__(
+        self, usual: Callable[[Any, Any], Any], special: dict[type, Callable[[Any, Any], Any]]
+    ) -> None: ...
+    def __call__(self, a: Any, b: Any) -> Any: ...
+
+@final
 class Accumulator:
     def __init__(
         self,

@@ -1,5 +1,6 @@
 """Python objects as fold states, and the form in which they are compared."""
 
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.stdint cimport int64_t, uint8_t
 
@@ -8,6 +9,7 @@ from hashfold._native cimport prefetch
 import array
 import collections
 import copy
+import decimal
 import math
 import sys
 
@@ -15,6 +17,7 @@ import numpy as np
 
 cdef object NAN = math.nan
 cdef object NUMPY_SCALAR = np.generic
+cdef object DECIMAL = decimal.Decimal
 cdef tuple CONTAINERS = (list, set, dict, collections.deque, bytearray, array.array, np.ndarray)
 cdef object type_with_no_nan = None  # the latest one met; a column seldom has two
 
@@ -26,9 +29,10 @@ cpdef bint is_nan(value) except -1:
         return False
     if isinstance(value, (float, complex)) or isinstance(value, NUMPY_SCALAR):
         return value != value
-    decimal = sys.modules.get("decimal")
-    if decimal is not None and isinstance(value, decimal.Decimal):
+    if isinstance(value, DECIMAL):
         return value.is_nan()
+    if value is getattr(sys.modules.get("pandas"), "NaT", None):
+        return True
     if value.__class__ is type(value):  # a proxy's class varies
         type_with_no_nan = type(value)
     return False
@@ -62,6 +66,26 @@ cpdef own(value):
     if kind is set or kind is list or kind is dict:
         return value.copy()
     return copy.copy(value) if isinstance(value, CONTAINERS) else value
+
+
+cdef class ByType:
+    """A function of two values, and those that stand in for it if either is of a given type."""
+
+    cdef object usual
+    cdef list special
+
+    def __init__(self, usual, dict special):
+        self.usual, self.special = usual, list(special.items())
+
+    def __call__(self, a, b):
+        cdef type kind
+        for kind, function in self.special:
+            if (
+                PyObject_TypeCheck(a, <PyTypeObject*>kind)
+                or PyObject_TypeCheck(b, <PyTypeObject*>kind)
+            ):
+                return function(a, b)
+        return self.usual(a, b)
 
 
 cdef class Accumulator:

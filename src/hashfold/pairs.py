@@ -85,6 +85,7 @@ class PairFolder(Buffer):
         computes = self.op.typed is None or self.op.name == "add" or self.names <= _ON_ARRAYS
         self.can_fold_at_once = computes and self.settings.form == "one"
         self.takes_sets = self.names <= _SET_FOLDS and self.settings.form == "one"
+        self.pair_takers = [op for op in self.ops if 2 in op.arity]
         self.starts: list[int] = []  # of each input's pairs in the lists
         self.positions: list[Any] = []
         self.blamed: Any = None
@@ -142,6 +143,10 @@ class PairFolder(Buffer):
     def hold(self, value: Any) -> Any:
         if _is_immutable(value):
             return value
+        if self.settings.form == "named" and isinstance(value, dict):
+            return {name: own(item) for name, item in value.items()}
+        if self.pair_takers and isinstance(value, tuple | list) and len(value) == 2:
+            return own(value[0]), own(value[1])
         if not self.can_fold_at_once:
             return own(value)
         self.flush_lists()
@@ -200,8 +205,7 @@ class PairFolder(Buffer):
                     )
         if self.takes_sets:
             return sets([read_objects(values)])[0]
-        takers = [op for op in self.ops if 2 in op.arity]
-        return _two_columns(values, takers[0]) if takers else values
+        return _two_columns(values, self.pair_takers[0]) if self.pair_takers else values
 
     def flush(self) -> None:
         """Bring the table up to date."""

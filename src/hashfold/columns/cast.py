@@ -10,7 +10,7 @@ import numpy as np
 
 from hashfold._objects import is_nan
 from hashfold.columns.column import Array, Column, Flags, objects, vacant
-from hashfold.columns.python import packed
+from hashfold.columns.python import packed, read_objects
 from hashfold.columns.types import OBJECT, ColumnType, shared_types, type_of
 
 _SECOND = datetime.timedelta(seconds=1)
@@ -61,13 +61,16 @@ def with_typed_times(column: Column) -> Column:
     if column.type.kind != "O":
         return column
     items = [item for item in column.to_python() if item is not None]
-    if not items or _time_type(items[0]) is OBJECT:
+    if not items:  # as objects, they would keep later times from the kernels
+        return read_objects(column.to_python())
+    if _time_type(items[0]) is OBJECT:
         return column
-    shared, *others = dict.fromkeys(map(_time_type, items))
+    defined = [item for item in items if not (hasattr(item, "asm8") and is_nan(item))]
+    shared, *others = dict.fromkeys(map(_time_type, defined or [datetime.date.min]))
     for other in others:
         types = shared_types(shared, other)
         if other is OBJECT or not types:
-            raise TypeError(f"values of dtype {shared} and of dtype {other} cannot be averaged")
+            raise TypeError(f"values of dtypes {shared} and {other} do not mix in this fold")
         shared = types[0]
     return cast(column, shared)
 
@@ -147,6 +150,8 @@ def _equal(item: Any, type: ColumnType) -> int | float | None:
 
 
 def _equal_time(item: Any, type: ColumnType) -> int | None:
+    if hasattr(item, "asm8") and is_nan(item):  # pandas' NaT has no zone, unit or kind
+        return -(2**63)
     if isinstance(item, datetime.datetime) and (item.tzinfo is None) != (type.zone is None):
         return None
     if hasattr(item, "asm8"):  # pandas' scalars, which have nanoseconds

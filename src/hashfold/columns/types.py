@@ -39,7 +39,7 @@ class ColumnType(NamedTuple):
 
     def __str__(self) -> str:
         if self.kind == "c":
-            return "ordered categorical"
+            return f"ordered categorical {self.categories!r:.80}"
         if self.kind in "TS":
             return "str" if self.kind == "T" else "bytes"
         return f"{self.dtype}, {self.zone}" if self.zone else str(self.dtype)

@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph
 from hashfold.dask.graph import Graph, without_aliases
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import Settings
+from hashfold.jobs.identity import check_copies_are_equal
 from hashfold.table import Table
 
 # The first tasks of the shuffles in which rows arrive in the order of their sending.
@@ -45,7 +46,10 @@ class Recipe:
 
     def __call__(self, *partitions: Any) -> Partial:
         table = Table(self.op, skip_nan=self.skip_nan, threads=1)  # Dask keeps the cores busy.
-        return table.update(_fill(self.keys, partitions), _fill(self.values, partitions))._export()
+        table.update(_fill(self.keys, partitions), _fill(self.values, partitions))
+        folded = table._export()
+        check_copies_are_equal(folded)
+        return folded
 
     def __dask_tokenize__(self) -> str:
         return self.token

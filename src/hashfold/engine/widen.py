@@ -174,6 +174,8 @@ def cast_partial(partial: Partial, schema: Schema) -> Partial:
             return after.empty(len(partial))
         if isinstance(after, ObjectFold):
             return object_array(before.to_objects(states))
+        if isinstance(before, ObjectFold):
+            raise ValueError("states that are Python objects cannot be merged into NumPy's times")
         return before.convert(states, after)
 
     keys = _cast_keys(partial.keys, schema)

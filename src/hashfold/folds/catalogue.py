@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from hashfold.folds import inputs, objects, records, totals
+from hashfold.folds.arithmetic import add, multiply
 from hashfold.folds.base import Op, plain
-from hashfold.folds.objects import Fold, arithmetic, reducer, user_fold
+from hashfold.folds.objects import Fold, reducer, total, user_fold
 from hashfold.folds.picks import pick
 from hashfold.folds.ufuncs import UfuncFold
 
@@ -116,8 +117,8 @@ def _bits(operation: str, function: Any) -> Op:
 
 _CATALOGUE = [
     Op("count", "b", totals.Count, reads=inputs.presence, counts_rows=True),
-    Op("sum", NUMBERS + "m", totals.Sum, arithmetic(operator.add, 0), counts_rows=True),
-    Op("prod", NUMBERS, totals.Product, arithmetic(operator.mul, 1), inputs.factors),
+    Op("sum", NUMBERS + "m", totals.Sum, total(add, 0), inputs.summed, counts_rows=True),
+    Op("prod", NUMBERS, totals.Product, total(multiply, 1), inputs.factors),
     Op("mean", NUMBERS + "Mm", totals.Mean, objects.MEAN, inputs.averaged, exact=False),
     *(_pick(rule, rule) for rule in ("min", "max", "first", "last")),
     *(_pick(f"arg{rule}", rule, True, numbers_rows=True) for rule in ("min", "max")),

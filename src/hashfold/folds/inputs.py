@@ -19,6 +19,7 @@ from hashfold.columns.types import BOOL, FLOAT, OBJECT
 from hashfold.folds.base import Input
 
 COLLECTIONS = (set, frozenset, list, range, Iterator)
+_NUMPY_TIMES = {np.datetime64, np.timedelta64}
 
 
 def without_nan(column: AnyColumn) -> AnyColumn:
@@ -55,7 +56,19 @@ def compared(columns: list[AnyColumn]) -> list[Input]:
     """The column to compare by, which users give last, then any other."""
     by = columns[-1]
     ordered = isinstance(by, Dictionary) and by.values.type.categories is not None
-    return [by.ranked() if ordered else scalars(by), *map(scalars, columns[:-1])]  # type: ignore[union-attr]
+    return [by.ranked() if ordered else _in_one_unit(by), *map(scalars, columns[:-1])]  # type: ignore[union-attr]
+
+
+def summed(columns: list[AnyColumn]) -> list[Input]:
+    return [_in_one_unit(columns[0])]
+
+
+def _in_one_unit(given: AnyColumn) -> Column:
+    """NumPy's time scalars wrap around silently when two units meet."""
+    column = scalars(given)
+    if column.type.kind == "O" and _NUMPY_TIMES.isdisjoint(map(type, column.to_python())):
+        return column
+    return with_typed_times(column)
 
 
 def averaged(columns: list[AnyColumn]) -> list[Input]:

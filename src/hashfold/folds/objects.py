@@ -17,10 +17,10 @@ from hashfold._objects import Accumulator, canonical, is_nan, own
 from hashfold.columns.column import Array, Column, object_array
 from hashfold.columns.nested import Lists, offsets_of
 from hashfold.columns.python import read_objects, tidy
+from hashfold.folds.arithmetic import Binary, add, beats, extreme, settled
 from hashfold.folds.base import Hosted, Input
 
 Unary = Callable[[Any], Any]
-Binary = Callable[[Any, Any], Any]
 
 
 class Pair(NamedTuple):
@@ -136,22 +136,21 @@ def reducer(combine: Binary) -> ObjectFold:
     return ObjectFold(Fold(combine))
 
 
-def arithmetic(combine: Binary, identity: int) -> ObjectFold:
-    def finish(total: Any) -> Any:
-        return int(total) if type(total) is bool else total
-
-    return ObjectFold(Fold(combine, finish=finish), identity)
+def total(combine: Binary, identity: int) -> ObjectFold:
+    return ObjectFold(Fold(combine, finish=settled), identity)
 
 
 def _mean(state: tuple[Any, int]) -> Any:
-    mean = state[0] / state[1]
+    mean = settled(settled(state[0]) / state[1])
     is_real = isinstance(mean, numbers.Number) and not isinstance(mean, complex)
     return float(mean) if is_real else mean
 
 
 MEAN = ObjectFold(
     Fold(
-        lambda a, b: (a[0] + b[0], a[1] + b[1]), prepare=lambda value: (own(value), 1), finish=_mean
+        lambda a, b: (add(a[0], b[0]), a[1] + b[1]),
+        prepare=lambda value: (own(value), 1),
+        finish=_mean,
     )
 )
 
@@ -191,27 +190,15 @@ def _correlation(state: tuple[Any, ...]) -> float:
 CORRELATION = ObjectFold(replace(moments().fold, finish=_correlation))
 
 
-def _beats(rule: str) -> Binary:
-    better = operator.lt if rule == "min" else operator.gt
-    return lambda new, old: not is_nan(old) and (is_nan(new) or better(new, old))
-
-
 def pick(rule: str, paired: bool = False) -> ObjectFold:
     if rule in ("first", "last"):
         return ObjectFold(Fold(lambda a, b: a if rule == "first" else b))
-    beats = _beats(rule)
-    if paired:
-        return ObjectFold(
-            Fold(lambda a, b: b if beats(b[0], a[0]) else a, prepare=tuple, finish=lambda a: a[1])
-        )
-    elementwise = np.minimum if rule == "min" else np.maximum
-
-    def combine(a: Any, b: Any) -> Any:
-        if isinstance(a, np.ndarray) or isinstance(b, np.ndarray):
-            return elementwise(a, b)
-        return b if beats(b, a) else a
-
-    return ObjectFold(Fold(combine))
+    if not paired:
+        return ObjectFold(Fold(extreme(rule)))
+    wins = beats(rule)
+    return ObjectFold(
+        Fold(lambda a, b: b if wins(b[0], a[0]) else a, prepare=tuple, finish=lambda a: a[1])
+    )
 
 
 def _lists(rows: list[Any], are_sets: bool = False) -> Lists:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import operator
 import pickle
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -63,7 +62,7 @@ class Cluster:
         return output
 
     def fetch(self, parts: list[Place]) -> list[Any]:
-        return list(self._client.gather(self._parts(parts)))
+        return list(map(pickle.loads, self._client.gather(self._parts(parts))))
 
     def close(self) -> None:
         """Drop every task, even those that a traceback still refers to."""
@@ -85,10 +84,13 @@ class Cluster:
         return list(tasks)
 
 
-def _call(step: Step, job: Job | bytes, *args: Any) -> list[Any]:
+def _call(step: Step, job: Job | bytes, runs: list[list[bytes]], *args: Any) -> list[bytes]:
+    """Values are pickled within the task: Dask would retry for ever to send one that cannot be."""
     with packing_errors():
-        return step(pickle.loads(job) if isinstance(job, bytes) else job, *args)
+        loaded: Job = pickle.loads(job) if isinstance(job, bytes) else job
+        values = loaded.perform(step, [list(map(pickle.loads, run)) for run in runs], *args)
+        return list(map(cloudpickle.dumps, values))
 
 
-def _sizes(values: list[Any]) -> list[int]:
-    return [sys.getsizeof(value) for value in values]
+def _sizes(values: list[bytes]) -> list[int]:
+    return list(map(len, values))

@@ -46,5 +46,5 @@ def _check(role: str, given: Iterable[Any]) -> None:
             if (item,) != (canonical(copy),):  # as in a dict, identity is tried first
                 raise TypeError(
                     f"the {role} {item!r:.80} does not equal its own copy, so it cannot be "
-                    "folded across processes; give it __eq__ and __hash__, or use workers=1"
+                    "folded across processes; give it __eq__ and __hash__, or stay in one process"
                 )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import decimal
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from hashfold.pairs import PairFolder
@@ -18,6 +19,12 @@ class Job:
     op: Any
     key: Callable[[Any], Any] | None = None
     skip_nan: bool = False
+    decimals: decimal.Context = field(default_factory=decimal.getcontext)
+
+    def perform(self, step: Callable[..., list[Any]], *args: Any) -> list[Any]:
+        """Run a step in a worker, where decimals must round as they do for the caller."""
+        with decimal.localcontext(self.decimals):
+            return step(self, *args)
 
     def new_table(self, threads: int | None = None) -> Table:
         return Table(self.op, key=self.key, skip_nan=self.skip_nan, threads=threads)

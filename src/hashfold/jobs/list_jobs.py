@@ -92,7 +92,8 @@ def _shrink(reducer: Reducer, key: Any, values: list[Any]) -> Group:
 def _reduce(reducer: Reducer, key: Any, values: list[Any]) -> list[Pair]:
     try:
         output = reducer(key, values)
-        if output is None:
+        is_one_pair = isinstance(output, tuple) and len(output) == 2 and output[0] is key
+        if is_one_pair or not isinstance(output, Iterable):
             raise _not_a_pair(output)
         pairs = []
         for pair in output.items() if isinstance(output, Mapping) else output:

@@ -26,6 +26,8 @@ from hashfold.jobs.store import Store, open_store, read, take
 IDLE_SECONDS = 10
 PARENT_POLL_SECONDS = 0.25
 
+_kept_pool_is_taken = threading.Lock()
+
 
 @dataclass
 class Processes:
@@ -53,17 +55,30 @@ def open_processes(job: Job, workers: int) -> Iterator[Processes]:
         except Exception as error:
             error.add_note("while pickling the job's functions for the workers")
             raise
-        executor = _pool(workers)
-        try:
-            yield Processes(executor, store, job_path, workers, buckets=workers)
-        except BaseException:
-            # Running tasks cannot be cancelled, and must not outlive the store.
-            executor.shutdown(kill_workers=True)
-            raise
+        with _pool(workers) as executor:
+            try:
+                yield Processes(executor, store, job_path, workers, buckets=workers)
+            except BaseException:
+                # Running tasks cannot be cancelled, and must not outlive the store.
+                executor.shutdown(kill_workers=True)
+                raise
 
 
-def _pool(workers: int) -> Any:
-    return loky.get_reusable_executor(
+@contextmanager
+def _pool(workers: int) -> Iterator[Any]:
+    """The kept pool; or a new one while another job has that, as a failure kills its pool."""
+    if not _kept_pool_is_taken.acquire(blocking=False):
+        with _start_pool(loky.ProcessPoolExecutor, workers) as executor:
+            yield executor
+        return
+    try:
+        yield _start_pool(loky.get_reusable_executor, workers)
+    finally:
+        _kept_pool_is_taken.release()
+
+
+def _start_pool(make: Any, workers: int) -> Any:
+    return make(
         workers,
         timeout=IDLE_SECONDS,
         initializer=_start_worker,
@@ -80,7 +95,8 @@ _read_job = functools.lru_cache(maxsize=1)(read)
 
 def _call(store: Store, job_path: Path, step: Step, runs: list[list[Path]], *args: Any) -> Output:
     with packing_errors():
-        values = step(_read_job(job_path), [[take(path) for path in run] for run in runs], *args)
+        job: Job = _read_job(job_path)
+        values = job.perform(step, [[take(path) for path in run] for run in runs], *args)
         paths = [store.put(value) for value in values]
         return Output(paths, sum(path.stat().st_size for path in paths))
 

@@ -22,7 +22,7 @@ def encode(fold: str, partial: Partial) -> np.ndarray:
     """One state for each group of a partial."""
     assert partial.schema is not None
     states = np.zeros(len(partial), STATE)
-    if fold == "union":  # Its state only shows that the key exists.
+    if fold == "union" or _has_no_values(partial):  # The state only shows that the key exists.
         return states
     for type in partial.schema.slots[0].types:
         if type.kind not in "biufO":
@@ -39,7 +39,7 @@ def encode(fold: str, partial: Partial) -> np.ndarray:
 
 
 def decode(fold: str, packed: list[bytes]) -> list[Any]:
-    """The Python value of each state, or None where it has seen no value."""
+    """The Python value of each state."""
     states = np.frombuffer(b"".join(packed), STATE)
     columns = (states[name].tolist() for name in ["head", "tail", "floating"])
     numbers = [
@@ -49,13 +49,16 @@ def decode(fold: str, packed: list[bytes]) -> list[Any]:
     pairs = zip(numbers, states["count"].astype(np.int64).tolist(), strict=True)
     if fold == "mean":
         return [total / count if count else None for total, count in pairs]
-    return [number if count else None for number, count in pairs]
+    nothing = None if fold in ("min", "max") else 0
+    return [number if count else nothing for number, count in pairs]
 
 
 def sum_facts(partial: Partial) -> dict[str, str]:
     """What kind of values a write of sums brings, which decides how large a total may be read."""
     assert partial.schema is not None
     (type,) = partial.schema.slots[0].types
+    if _has_no_values(partial):
+        return {}
     if type.python or type.kind in "fO":
         return {"has unlimited": "1"}
     return {"has uint64" if type.kind == "u" else "has int64": "1"}
@@ -66,6 +69,10 @@ def sum_dtype(facts: dict[str, str]) -> str | None:
     if "has unlimited" in facts:
         return None
     return next((dtype for dtype in ("int64", "uint64") if f"has {dtype}" in facts), None)
+
+
+def _has_no_values(partial: Partial) -> bool:
+    return (0, 0) in partial.vacant
 
 
 def _set_numbers(states: np.ndarray, numbers: list[Any]) -> None:

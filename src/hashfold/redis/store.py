@@ -75,12 +75,16 @@ class Store:
 
     def write(self, facts: Facts, steps: list[Step], token: str | None) -> None:
         """Apply the steps that the server has not yet applied under this token."""
+        fingerprint = _fingerprint(steps)
+        if token is not None:  # write.lua checks too, but only after the facts are recorded.
+            known = self._client.hget(self._marker(self.facts().get("id"), token), "fingerprint")
+            if known is not None and _text(known) != fingerprint:
+                raise self._refusal("other data", token, 0, len(steps))
         started, table_id = self._declare(facts)
         lifetime = RETRY_SECONDS if token is None else TOKEN_SECONDS
         token = uuid.uuid4().hex if token is None else token
-        # With the id in the marker's name, a table that is made anew honours no old token.
-        keys = [self._facts, self._states, self._members, self._key(f"write:{table_id}:{token}")]
-        header = [table_id, _fingerprint(steps), started, lifetime]
+        keys = [self._facts, self._states, self._members, self._marker(table_id, token)]
+        header = [table_id, fingerprint, started, lifetime]
         done = 0
         while done < len(steps):
             try:
@@ -92,11 +96,7 @@ class Store:
                 )
                 raise
             if not isinstance(reply, int):
-                kind, cause = _REFUSALS[_text(reply)]
-                raise kind(
-                    f"the write to {self._name!r} with token={token!r} stopped after "
-                    f"{done} of {len(steps)} steps: {cause}"
-                )
+                raise self._refusal(_text(reply), token, done, len(steps))
             done = reply
 
     def __len__(self) -> int:
@@ -130,6 +130,17 @@ class Store:
 
     def _key(self, suffix: str) -> bytes:
         return (self._prefix + suffix).encode("utf-8", "surrogatepass")
+
+    def _marker(self, table_id: str | None, token: str) -> bytes:
+        """With the id in its name, a table that is made anew honours no old token."""
+        return self._key(f"write:{table_id}:{token}")
+
+    def _refusal(self, reply: str, token: str, done: int, n_steps: int) -> Exception:
+        kind, cause = _REFUSALS[reply]
+        return kind(
+            f"the write to {self._name!r} with token={token!r} stopped after "
+            f"{done} of {n_steps} steps: {cause}"
+        )
 
     def _declare(self, facts: Facts) -> tuple[str, str]:
         """Record facts or raise; return the server's clock and the table's id."""

@@ -11,7 +11,7 @@ from hashfold.arrays import factorize
 from hashfold.columns.keys import ONE_COLUMN, KeyForm, read_keys
 from hashfold.columns.nested import scalars
 from hashfold.columns.order import sort_order
-from hashfold.columns.python import one_thread, read_objects, tidy
+from hashfold.columns.python import one_thread, read_objects, tidy, unwrapped
 from hashfold.engine.finish import Result, finish
 from hashfold.engine.partial import Partial
 from hashfold.engine.settings import Settings
@@ -149,7 +149,7 @@ class RedisTable(Mapping[Any, Any]):
         recorded = self._store.facts() if form.is_named else {}
         fields, facts = texts.encode(_in_stored_order(form, partial.keys, recorded), "key")
         if form.is_named:
-            facts["key names"] = recorded.get("key names") or json.dumps(form.names)
+            facts["key names"] = recorded.get("key names") or _stored_names(form)
         members: list[bytes] = []
         if self._fold == "union":
             members, element_facts = sets.encode(fields, *finish(partial, 1).values())
@@ -190,6 +190,13 @@ def _stored_fold(settings: Settings) -> str | None:
         return None
     fold = catalogue_name(settings.requests[0].op)
     return fold if fold in _ACTIONS else None
+
+
+def _stored_names(form: KeyForm) -> str:
+    names = list(map(unwrapped, form.names))
+    if not all(isinstance(name, str | int) for name in names):
+        raise TypeError(f"a RedisTable's key columns need strings or integers as names: {names}")
+    return json.dumps(names)
 
 
 def _key_form(facts: Facts) -> KeyForm:

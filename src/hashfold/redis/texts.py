@@ -9,6 +9,8 @@ from numbers import Integral, Number
 from types import NoneType
 from typing import Any
 
+import numpy as np
+
 PART = b"\xff"  # Before each part of a tuple.
 ELEMENT = b"\xfe"  # Between a key and an element of its set.
 NEXT = b"\xfd"  # Between the texts of a step. Never stored.
@@ -101,9 +103,9 @@ def _type_name(kind: type) -> str:
 
 def _as_integer(value: Any) -> Any:
     """In a dict, `1.0` and `True` find the key `1`."""
-    if isinstance(value, Number):
+    if isinstance(value, Number | np.bool_) and not isinstance(value, np.timedelta64):
         try:
-            return int(value.real) if value == int(value.real) else value  # type: ignore[attr-defined]
+            return int(value.real) if value == int(value.real) else value  # type: ignore[union-attr]
         except (TypeError, ValueError, OverflowError):
             pass
     return value
