@@ -2,6 +2,7 @@
 
 import array
 import datetime
+import pickle
 import tracemalloc
 from decimal import Decimal
 
@@ -425,3 +426,42 @@ def test_a_code_outside_its_dictionary_makes_no_second_group(code):
     codes = pa.array([0, 1, 2, code] * 2000, pa.int32())
     with pytest.raises(ValueError, match="has a code outside it"):
         hf.fold(pa.DictionaryArray.from_arrays(codes, pa.array(["a", "b", "c"]), safe=False))
+
+
+@pytest.mark.parametrize(
+    "type", [pa.decimal32(9, 2), pa.decimal64(18, 3), pa.decimal128(38, 2), pa.decimal256(50, 4)]
+)
+def test_decimal_totals_are_exact_in_any_chunks(type):
+    rng = np.random.default_rng(0)
+    keys = rng.integers(0, 7, 500).tolist()
+    values = [Decimal(n) / 100 if n % 5 else None for n in rng.integers(-999, 999, 500).tolist()]
+    whole = pa.array([Decimal(1), *values], type)
+    result = hf.fold(keys, pa.chunked_array([whole[1:200], whole[200:]]), ["sum", "mean", "max"])
+    for key, found in result.to_dict().items():
+        given = [v for k, v in zip(keys, values, strict=True) if k == key and v is not None]
+        mean = pytest.approx(float(sum(given) / len(given)))
+        assert found == {"sum": sum(given), "mean": mean, "max": max(given)}
+        assert found["sum"].as_tuple().exponent == -type.scale
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        pa.array([Decimal(2**63 - 1) / 100], pa.decimal128(38, 2)),
+        pa.array([Decimal(2**63) / 100], pa.decimal128(38, 2)),
+        pa.array([Decimal(-(2**64)) / 100], pa.decimal256(50, 2)),
+        pa.array([Decimal("0.001")], pa.decimal128(5, 3)),
+        pa.array([Decimal("3E+2")], pa.decimal128(5, -2)),
+        pa.array([7]),
+        pa.array([None], pa.float64()),
+    ],
+)
+@pytest.mark.parametrize("op", ["sum", "mean"])
+def test_decimals_meet_other_scales_and_sizes(later, op):
+    earlier = pa.array([Decimal("1.25")], pa.decimal128(38, 2))
+    given = [value for value in earlier.to_pylist() + later.to_pylist() if value is not None]
+    expected = sum(given) if op == "sum" else pytest.approx(float(sum(given) / len(given)))
+    for first, second in ((earlier, later), (later, earlier)):
+        stored = pickle.dumps(hf.Table(op).update([0], first))
+        assert pickle.loads(stored).update([0], second)[0] == expected
+        assert hf.Table(op).update([0], second).merge(pickle.loads(stored))[0] == expected

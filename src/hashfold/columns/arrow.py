@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import nanoarrow as na
@@ -29,6 +31,7 @@ _FORMATS = {"i": Format.SIGNED, "u": Format.UNSIGNED, "f": Format.FLOAT}
 _UNITS = {"s": "s", "m": "ms", "u": "us", "n": "ns"}
 _DAY = 86_400
 _ORDERED = 1  # a flag of the schema
+_BLOCK_ROWS = 1 << 15  # whose temporary arrays stay in the cache
 
 
 class ArrowColumn(NamedTuple):
@@ -100,7 +103,9 @@ def read_arrow(column: ArrowColumn) -> AnyColumn:
     if format.startswith("tt"):
         return _read_encoded(column, 4 if format[2] in "sm" else 8)
     if format.startswith("d:"):
-        return _read_encoded(column, int([*format.split(","), "128"][2]) // 8)
+        scale, bits = map(int, f"{format},128".split(",")[1:3])
+        unscaled = partial(_read_unscaled, chunks, bits // 8, scale)
+        return replace(_read_encoded(column, bits // 8), unscaled=unscaled)
     if format in ("+l", "+L", "+m") or format.startswith("+w:"):
         return _read_lists(column)
     if format == "n":
@@ -132,6 +137,19 @@ def _read_encoded(column: ArrowColumn, itemsize: int) -> Encoded:
     return Encoded([codes], OBJECT, decode)
 
 
+def _read_unscaled(chunks: list[Any], itemsize: int, scale: int) -> Column | None:
+    """The low word of each decimal, if the others only repeat its sign."""
+    for chunk in chunks if itemsize > 8 else ():
+        words = _buffer(chunk, 1, np.uint8).view(np.int64).reshape(-1, itemsize // 8)
+        words = words[chunk.offset : chunk.offset + len(chunk)]
+        for block in np.array_split(words, len(words) // _BLOCK_ROWS + 1):
+            signs = block[:, 0] >> 63
+            if any((high != signs).any() for high in block.T[1:]):
+                return None
+    source = _fixed_width(chunks, Format.SIGNED, min(itemsize, 8), itemsize)
+    return Column(INT._replace(scale=scale), source)
+
+
 def _check_times(ticks: Array, unit: str) -> None:
     """Two codes must not give one `datetime.time`."""
     if ((ticks < 0) | (ticks >= np.timedelta64(1, "D") // np.ones((), f"m8[{unit}]"))).any():
@@ -149,11 +167,11 @@ def _read_numbers(chunks: list[Any], format: str) -> Column:
     return Column(type_of(dtype), _buffer(chunk, 1, dtype)[chunk.offset :][: len(chunk)])
 
 
-def _fixed_width(chunks: list[Any], format: Format, itemsize: int) -> Source:
-    source = Source(format, itemsize)
+def _fixed_width(chunks: list[Any], format: Format, itemsize: int, stride: int = 0) -> Source:
+    source, stride = Source(format, itemsize), stride or itemsize
     for chunk in chunks:
-        data = chunk.buffers[1] + chunk.offset * itemsize
-        source.add(chunk, len(chunk), data, itemsize, _validity(chunk), chunk.offset)
+        data = chunk.buffers[1] + chunk.offset * stride
+        source.add(chunk, len(chunk), data, stride, _validity(chunk), chunk.offset)
     return source
 
 

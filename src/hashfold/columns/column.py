@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import decimal
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,6 +19,8 @@ from hashfold.columns.types import INT, OBJECT, STRING, ColumnType
 Array = NDArray[Any]
 Flags = NDArray[np.bool_]
 NO_BLANK = Blank.NO_BLANK
+# Decimals that rounded would depend on the split. The limit keeps 1e999999 + 1 from filling memory.
+EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
 
 
 class Column:
@@ -157,6 +160,8 @@ class Column:
         items: list[Any]
         if kind in "TS":
             items = _text.to_list(column.data, kind == "S")
+        elif self.type.scale is not None:
+            items = decimals(column.data.tolist(), self.type.scale)
         elif kind in "Mm" and self.type.python:  # NumPy's scalars came in, and go back out
             items = list(column.data)
         elif kind in "Mm":
@@ -164,6 +169,12 @@ class Column:
         else:
             items = (column.data.astype(bool) if kind == "b" else column.data).tolist()
         return items if kind == "O" else with_none(items, column.missing)
+
+
+def decimals(integers: list[int], scale: int) -> list[Any]:
+    unit = decimal.Decimal(f"1E{-scale}")
+    with decimal.localcontext(EXACT):
+        return [unit * integer for integer in integers]
 
 
 def with_none(items: list[Any], missing: Flags | None) -> list[Any]:

@@ -156,6 +156,8 @@ class Encoded:
     type: ColumnType
     decode: Callable[..., Column]
     """The items for any rows of the codes, given as a loaded column for each."""
+    unscaled: Callable[[], Column | None] = lambda: None
+    """Decimals as integers, if all fit 64 bits."""
 
     def __len__(self) -> int:
         return len(self.codes[0])

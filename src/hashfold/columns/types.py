@@ -31,6 +31,8 @@ class ColumnType(NamedTuple):
     """For category numbers, the type of what they stand for."""
     keeps_missing: bool = False
     """A fold stores the missing items too."""
+    scale: int | None = None
+    """The integers stand for decimals with this many places."""
 
     @property
     def wide(self) -> np.dtype[Any]:
@@ -40,6 +42,8 @@ class ColumnType(NamedTuple):
     def __str__(self) -> str:
         if self.kind == "c":
             return f"ordered categorical {self.categories!r:.80}"
+        if self.scale is not None:
+            return "decimal"
         if self.kind in "TS":
             return "str" if self.kind == "T" else "bytes"
         return f"{self.dtype}, {self.zone}" if self.zone else str(self.dtype)
@@ -68,6 +72,8 @@ def shared_types(old: ColumnType, new: ColumnType) -> list[ColumnType]:
     ordered = None not in (old.categories, new.categories)
     if "c" in kinds or (ordered and old.categories != new.categories):
         return []
+    if old.scale != new.scale:
+        return [OBJECT]
     if kinds & set("Mm"):
         if old.python and new.python:  # as if both had come in one list
             return [OBJECT]

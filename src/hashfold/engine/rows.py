@@ -38,27 +38,35 @@ class _Values:
 
     def __init__(self, n_rows: int, skip_nan: bool, threads: int | None) -> None:
         self.n_rows, self.skip_nan, self.threads = n_rows, skip_nan, threads
+        self.opened: dict[int, AnyColumn] = {}
         self.seen: dict[int, AnyColumn] = {}
 
     def read(self, data: Any, argument: str, op: Op) -> AnyColumn:
-        column = self.seen.get(id(data))
-        if column is not None:
-            return column
+        if id(data) not in self.opened:
+            self.opened[id(data)] = self._open(data, argument)
+        column = self.opened[id(data)]
+        integers = column.unscaled() if op.unscales and isinstance(column, Encoded) else None
+        if integers is not None:
+            return integers
+        if id(data) not in self.seen:
+            if isinstance(column, Encoded):
+                column = as_dictionary(column, self.threads)
+            elif isinstance(column, Structs):
+                column = scalars(column)
+            self.seen[id(data)] = without_nan(column) if self.skip_nan else column
+        return self.seen[id(data)]
+
+    def _open(self, data: Any, argument: str) -> AnyColumn:
         if isinstance(data, np.ndarray) and data.ndim:
             column = read_column(data, argument)
         elif isinstance(data, (np.ndarray, *_SCALARS)):
             column = _constant(data, self.n_rows)
         else:
             column = read_column(data, argument)
-        if isinstance(column, Encoded):
-            column = as_dictionary(column, self.threads)
-        elif isinstance(column, Structs):
-            column = scalars(column)
         if len(column) != self.n_rows:
             raise ValueError(
                 f"keys and {argument} differ in length: {self.n_rows} and {len(column)}"
             )
-        column = self.seen[id(data)] = without_nan(column) if self.skip_nan else column
         return column
 
 

@@ -11,12 +11,9 @@ from typing import Any
 import numpy as np
 
 from hashfold._objects import ByType, is_nan
-from hashfold.columns.column import Array
+from hashfold.columns.column import EXACT, Array
 
 Binary = Callable[[Any, Any], Any]
-
-# A sum that rounded would depend on the split. The limit keeps 1e999999 + 1 from filling memory.
-_EXACT = decimal.Context(prec=10_000, traps=[decimal.Inexact])
 
 
 def _widened(value: Any) -> Array:
@@ -55,7 +52,7 @@ def settled(total: Any) -> Any:
 
 add = ByType(
     operator.add,
-    {np.ndarray: partial(_without_wrapping, operator.add), decimal.Decimal: _EXACT.add},
+    {np.ndarray: partial(_without_wrapping, operator.add), decimal.Decimal: EXACT.add},
 )
 multiply = ByType(operator.mul, {np.ndarray: partial(_without_wrapping, operator.mul)})
 

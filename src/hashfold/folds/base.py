@@ -135,6 +135,8 @@ class Op:
     """Without values it takes 1 for each row."""
     exact: bool = True
     """Widening must not round its integers."""
+    unscales: bool = False
+    """It takes decimals as integers."""
     recipe: tuple[Any, ...] = field(default=(), repr=False)
     """`(function, arguments)` that make it again, for pickle."""
 

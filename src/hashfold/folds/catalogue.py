@@ -117,9 +117,25 @@ def _bits(operation: str, function: Any) -> Op:
 
 _CATALOGUE = [
     Op("count", "b", totals.Count, reads=inputs.presence, counts_rows=True),
-    Op("sum", NUMBERS + "m", totals.Sum, total(add, 0), inputs.summed, counts_rows=True),
+    Op(
+        "sum",
+        NUMBERS + "m",
+        totals.Sum,
+        total(add, 0),
+        inputs.summed,
+        counts_rows=True,
+        unscales=True,
+    ),
     Op("prod", NUMBERS, totals.Product, total(multiply, 1), inputs.factors),
-    Op("mean", NUMBERS + "Mm", totals.Mean, objects.MEAN, inputs.averaged, exact=False),
+    Op(
+        "mean",
+        NUMBERS + "Mm",
+        totals.Mean,
+        objects.MEAN,
+        inputs.averaged,
+        exact=False,
+        unscales=True,
+    ),
     *(_pick(rule, rule) for rule in ("min", "max", "first", "last")),
     *(_pick(f"arg{rule}", rule, True, numbers_rows=True) for rule in ("min", "max")),
     *(_pick(f"{rule}_by", rule, True, arity=(2,)) for rule in ("min", "max")),

@@ -10,7 +10,7 @@ from hashfold._kernels import moments, totals
 from hashfold._kernels.kernel import EMPTY, WRAPPED
 from hashfold._source import Source
 from hashfold.columns.cast import cast
-from hashfold.columns.column import Array, Column, Flags, from_words
+from hashfold.columns.column import Array, Column, Flags, decimals, from_words, objects
 from hashfold.columns.python import tidy
 from hashfold.columns.types import BOOL, FLOAT, INT, UINT, ColumnType
 from hashfold.folds.base import Input, TooLarge, Typed, Types, cell_kinds, state_dtype
@@ -65,8 +65,15 @@ class Sum(Total):
         pairs = zip(states["low"].tolist(), states["wraps"].tolist(), strict=True)
         return [(wraps << 64) + low for low, wraps in pairs]
 
+    def python_totals(self, states: Array) -> list[Any]:
+        """Likewise, or the decimals that they stand for."""
+        exact, scale = self.exact_totals(states), self.type.scale
+        return exact if scale is None else decimals(exact, scale)
+
     def finish(self, states: Array, threads: int) -> Column:
         type = self.type
+        if type.scale is not None:
+            return objects(self.python_totals(states))
         if type.kind == "f":
             return Column(FLOAT, states["total"])
         if type.kind == "m":
@@ -105,7 +112,7 @@ class Sum(Total):
         return result
 
     def to_objects(self, states: Array) -> list[Any]:
-        return super().to_objects(states) if self.type.kind == "m" else self.exact_totals(states)
+        return super().to_objects(states) if self.type.kind == "m" else self.python_totals(states)
 
 
 class Mean(Sum):
@@ -116,12 +123,12 @@ class Mean(Sum):
             return self._finish_times(states)
         words, flags = self.kernel.finish(states, threads)
         means = words.view(float)
-        if flags is None:
-            return Column(FLOAT, means)
-        if self.type.kind != "f":
+        if flags is not None and self.type.kind != "f":
             large = np.flatnonzero(flags == WRAPPED)
             means[large] = np.divide(*self._as_fractions(states[large]))
-        return Column(FLOAT, means, flags == EMPTY)
+        if self.type.scale:
+            means /= 10.0**self.type.scale
+        return Column(FLOAT, means, None if flags is None else flags == EMPTY)
 
     def _as_fractions(self, states: Array) -> tuple[Array, Array]:
         return np.array(self.exact_totals(states), object), states["count"].astype(object)
@@ -141,7 +148,7 @@ class Mean(Sum):
     def to_objects(self, states: Array) -> list[Any]:
         if self.type.kind in "Mm":
             raise ValueError("a mean of times cannot go on with Python objects")
-        pairs = zip(self.exact_totals(states), states["count"].tolist(), strict=True)
+        pairs = zip(self.python_totals(states), states["count"].tolist(), strict=True)
         return [pair if pair[1] else None for pair in pairs]
 
 
