@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import nanoarrow as na
@@ -104,7 +104,7 @@ def read_arrow(column: ArrowColumn) -> AnyColumn:
         return _read_encoded(column, 4 if format[2] in "sm" else 8)
     if format.startswith("d:"):
         scale, bits = map(int, f"{format},128".split(",")[1:3])
-        unscaled = partial(_read_unscaled, chunks, bits // 8, scale)
+        unscaled = cache(partial(_read_unscaled, chunks, bits // 8, scale))  # each fold asks
         return replace(_read_encoded(column, bits // 8), unscaled=unscaled)
     if format in ("+l", "+L", "+m") or format.startswith("+w:"):
         return _read_lists(column)

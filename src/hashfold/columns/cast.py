@@ -65,7 +65,7 @@ def with_typed_times(column: Column) -> Column:
         return read_objects(column.to_python())
     if _time_type(items[0]) is OBJECT:
         return column
-    defined = [item for item in items if not (hasattr(item, "asm8") and is_nan(item))]
+    defined = [item for item in items if not _is_pandas_nat(item)]
     shared, *others = dict.fromkeys(map(_time_type, defined or [datetime.date.min]))
     for other in others:
         types = shared_types(shared, other)
@@ -73,6 +73,11 @@ def with_typed_times(column: Column) -> Column:
             raise TypeError(f"values of dtypes {shared} and {other} do not mix in this fold")
         shared = types[0]
     return cast(column, shared)
+
+
+def _is_pandas_nat(item: Any) -> bool:
+    """It has no zone, unit or kind, so it fits any type of time."""
+    return hasattr(item, "asm8") and is_nan(item)
 
 
 def _time_type(item: Any) -> ColumnType:
@@ -150,7 +155,7 @@ def _equal(item: Any, type: ColumnType) -> int | float | None:
 
 
 def _equal_time(item: Any, type: ColumnType) -> int | None:
-    if hasattr(item, "asm8") and is_nan(item):  # pandas' NaT has no zone, unit or kind
+    if _is_pandas_nat(item):
         return -(2**63)
     if isinstance(item, datetime.datetime) and (item.tzinfo is None) != (type.zone is None):
         return None

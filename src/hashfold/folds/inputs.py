@@ -78,7 +78,7 @@ def averaged(columns: list[AnyColumn]) -> list[Input]:
 
 def ranked(columns: list[AnyColumn]) -> list[Input]:
     """For quantiles, which are times or floats."""
-    return reals([with_typed_times(scalars(columns[0]))])
+    return reals([*averaged(columns)])
 
 
 def reals(columns: list[AnyColumn]) -> list[Input]:
